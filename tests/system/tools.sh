@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# Where outside programs are kept, and how a suite's install.sh fetches them.
+
+export TOOLS=${TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/gpu-readiness-exporter}
+mkdir -p "$TOOLS"
+
+# apt-get, with package lists no older than an hour.
+apt_get() {
+  local apt=(flock "$TOOLS/apt.lock" env DEBIAN_FRONTEND=noninteractive
+    apt-get -qq -o DPkg::Lock::Timeout=600 -o APT::Sandbox::User=root)
+  if [ -z "$(find "$TOOLS/apt.updated" -mmin -60 2>/dev/null)" ]; then
+    "${apt[@]}" update >&2
+    touch "$TOOLS/apt.updated"
+  fi
+  "${apt[@]}" "$@"
+}
+
+# apt_install PACKAGE...: for packages that start no service.
+apt_install() {
+  local states
+  states=$(dpkg-query --show --showformat '${db:Status-Status}\n' "$@" 2>&1 | sort -u) || true
+  [ "$states" = installed ] || apt_get install -y --no-install-recommends "$@" >/dev/null
+}
+
+# apt_unpack NAME PACKAGE...: unpacks into $TOOLS/NAME, once, so that no service starts.
+apt_unpack() {
+  local folder=$TOOLS/$1 deb
+  shift
+  [ "$(cat "$folder/.packages" 2>/dev/null)" != "$*" ] || return 0
+  rm -rf "$folder"
+  mkdir -p "$folder/.debs"
+  (cd "$folder/.debs" && apt_get download "$@")
+  for deb in "$folder"/.debs/*.deb; do
+    dpkg -x "$deb" "$folder"
+  done
+  rm -r "$folder/.debs"
+  echo "$*" >"$folder/.packages"
+}
+
+# conda_install NAME PACKAGE...: installs from conda-forge into $TOOLS/NAME, once.
+conda_install() {
+  local folder=$TOOLS/$1
+  shift
+  [ "$(cat "$folder/.packages" 2>/dev/null)" != "$*" ] || return 0
+  rm -rf "$folder"
+  micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@"
+  echo "$*" >"$folder/.packages"
+}
+
+# pip_install ARGUMENT...: installs into the suites' one virtual environment.
+pip_install() {
+  [ -x "$TOOLS/venv/bin/pip" ] || python3 -m venv "$TOOLS/venv"
+  flock "$TOOLS/pip.lock" "$TOOLS/venv/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
