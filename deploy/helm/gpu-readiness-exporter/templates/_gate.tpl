@@ -1,0 +1,34 @@
+{{/* Takes (list $ COMMAND FLAG...). A container of the gate: a client of this node's exporter. */}}
+{{- define "gpu-readiness.gate.container" -}}
+{{- $root := first . }}
+{{- $loopback := printf "http://127.0.0.1:%v" $root.Values.service.port }}
+{{- include "gpu-readiness.container" $root }}
+args:
+  {{- rest . | toYaml | nindent 2 }}
+  - --url={{ ternary $loopback (include "gpu-readiness.serviceUrl" $root) $root.Values.hostNetwork }}
+  {{- /* Where a proxy ignores internalTrafficPolicy, another node's answer must not open this node's gate. */}}
+  - --node-name=$(NODE_NAME)
+{{- with $root.Values.gpuOperatorGate.resources }}
+resources:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/*
+The user's affinity, and one writer of the marker files per node. When the node's label changes, the old writer
+lingers and deletes the files as it stops. The scheduler applies these terms both ways, so whichever comes next waits.
+*/}}
+{{- define "gpu-readiness.gate.affinity" -}}
+{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $terms := dig "podAntiAffinity" $required list $affinity }}
+{{- range list (dict "app" "nvidia-sandbox-validator") (dict "app.kubernetes.io/component" "gpu-operator-gate") }}
+{{- $terms = append $terms (dict "labelSelector" (dict "matchLabels" .) "namespaceSelector" dict "topologyKey" "kubernetes.io/hostname") }}
+{{- end }}
+{{- mergeOverwrite $affinity (dict "podAntiAffinity" (dict $required $terms)) | toYaml }}
+{{- end }}
+
+{{/* A demo's gate writes to a scratch folder, so it takes no part in that rule. */}}
+{{- define "gpu-readiness.gate.component" -}}
+{{- ternary "demo-gate" "gpu-operator-gate" .Values.demo.enabled }}
+{{- end }}

@@ -1,0 +1,112 @@
+{{- $real := not .Values.demo.enabled -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "gpu-readiness.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpu-readiness.selectorLabels" (list . "exporter") | nindent 6 }}
+  updateStrategy:
+    {{- toYaml .Values.updateStrategy | nindent 4 }}
+  template:
+    metadata:
+      labels:
+        {{- include "gpu-readiness.podLabels" (list . "exporter" .Values.podLabels) | nindent 8 }}
+      {{- /* No checksum of the config: the exporter reloads it, and a restart forgets which GPUs it has seen. */}}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "gpu-readiness.podSpec" . | nindent 6 }}
+      automountServiceAccountToken: {{ $real }}
+      nodeSelector:
+        {{- include "gpu-readiness.nodeSelector" . | nindent 8 }}
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: exporter
+          {{- include "gpu-readiness.container" . | nindent 10 }}
+            {{- range $name, $value := .Values.env }}
+            - name: {{ $name | quote }}
+              value: {{ $value | quote }}
+            {{- end }}
+          args:
+            {{- if $real }}
+            - serve
+            - --path.rootfs=/host
+            - --kubernetes
+            {{- with .Values.defaultWorkload }}
+            - --default-workload={{ . }}
+            {{- end }}
+            {{- else }}
+            - demo
+            - {{ .Values.demo.host }}
+            {{- end }}
+            - --web.listen-address=:{{ .Values.service.port }}
+            - --config.file=/etc/gpu-readiness-exporter/config.yaml
+            - --nvml={{ ternary "auto" "off" .Values.nvml.enabled }}
+            {{- if .Values.nodeCondition.enabled }}
+            - --kubernetes.node-condition
+            {{- end }}
+            {{- if .Values.gpuOperatorGate.enabled }}
+            {{- /* The gate writes that file from this verdict, so reading it back would keep an old role alive. */}}
+            - --workload-file=
+            - --require-vgpu-devices
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.service.port }}
+          {{- /* Never /readyz: a node with a broken GPU would leave the Service and stall a rollout. */}}
+          livenessProbe:
+            httpGet:
+              path: /livez
+              port: metrics
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /-/ready
+              port: metrics
+            timeoutSeconds: 5
+            periodSeconds: 5
+          {{- with .Values.resources }}
+          resources:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            {{- if .Values.nvml.enabled }}
+            {{- /* Only privilege opens the device cgroup. Only root lets NVML make /dev/nvidia* for a driver that loads after the pod starts. */}}
+            {{- $context := omit (include "gpu-readiness.rootSecurityContext" . | fromYaml) "allowPrivilegeEscalation" "capabilities" }}
+            {{- set $context "privileged" true | toYaml | nindent 12 }}
+            {{- else }}
+            {{- toYaml .Values.containerSecurityContext | nindent 12 }}
+            {{- end }}
+          volumeMounts:
+            {{- /* The folder, not a subPath, which the kubelet never updates. */}}
+            - name: config
+              mountPath: /etc/gpu-readiness-exporter
+              readOnly: true
+            {{- if $real }}
+            {{- /* GPU Operator mounts /run/nvidia/driver long after this pod starts. */}}
+            - name: host
+              mountPath: /host
+              readOnly: true
+              mountPropagation: HostToContainer
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "gpu-readiness.fullname" . }}
+        {{- if $real }}
+        - name: host
+          hostPath:
+            path: /
+            type: Directory
+        {{- end }}

@@ -1,0 +1,13 @@
+{{- $rules := .Values.prometheus.rules }}
+{{- if $rules.enabled -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "gpu-readiness.fullname" . }}
+  namespace: {{ $rules.namespace | default (include "gpu-readiness.namespace" .) | quote }}
+  labels:
+    {{- include "gpu-readiness.labels" (list . "exporter" $rules.additionalLabels) | nindent 4 }}
+spec:
+  {{- /* Read as data, never through `tpl`: the templates in the rules are Prometheus's to expand. */}}
+  {{- .Files.Get "files/gpu-readiness.rules.yaml" | fromYaml | toYaml | nindent 2 }}
+{{- end }}

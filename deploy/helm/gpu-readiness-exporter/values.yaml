@@ -1,0 +1,185 @@
+# Where the prometheus-node-exporter chart has the same setting, it has the same name here.
+
+image:
+  # No image is published. Build deploy/Containerfile, push it, and name your registry here.
+  registry: localhost
+  repository: gpu-readiness-exporter
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., to pin the image.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The role of a node with no nvidia.com/gpu.workload.config label. Keep it equal to GPU Operator's
+# sandboxWorkloads.defaultWorkload. Empty lets the exporter infer a role, or report that there is none.
+defaultWorkload: container
+
+# The exporter's config file, the same on every node. Running pods reload it; they do not restart.
+config: {}
+  # expect_gpus: 8
+  # fabric_mode: shared-nvswitch
+  # gpus:
+  #   - device_id: "20f1"
+  #     role: vm-vgpu
+  #     vfs: 8
+
+# More flags for the exporter, such as --scan.interval=10s. A flag wins over the config file.
+extraArgs: []
+# More environment variables for the exporter, as NAME: value.
+env: {}
+
+nodeCondition:
+  # Publish the verdict as the Node's GPUsReady condition. Grants `patch` on nodes/status.
+  enabled: false
+
+nvml:
+  # Let the exporter ask NVML. Its container then runs privileged and as root, which equals root on the node.
+  # Without NVML, a library that does not match the driver and a GPU lost before the driver loaded go unseen.
+  enabled: false
+
+# Stands in for GPU Operator's sandbox validator, on nodes labelled
+# nvidia.com/gpu.deploy.sandbox-validator=false. Needs Kubernetes 1.29.
+gpuOperatorGate:
+  enabled: false
+  # For each of the pod's containers.
+  resources:
+    requests:
+      cpu: 5m
+      memory: 16Mi
+    limits:
+      memory: 64Mi
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # The pod of a node that is not ready stays in Init and counts as unavailable. With a lower limit,
+      # a few such nodes would stop every update.
+      maxUnavailable: 100%
+
+# Serve a simulated host on every node, for a cluster with no GPUs. Mounts nothing from the node, and has no API access.
+demo:
+  enabled: false
+  # `gpu-readiness-exporter demo --list` names the hosts.
+  host: a100
+
+service:
+  # Also the port that the exporter listens on.
+  port: 10940
+  annotations: {}
+  labels: {}
+
+# Objects for Prometheus Operator. Turn on one of the two monitors.
+prometheus:
+  monitor:
+    enabled: false
+    # Empty means the release's.
+    namespace: ""
+    # For your Prometheus's selector, such as `release: kube-prometheus-stack`.
+    additionalLabels: {}
+    # The label whose value becomes `job`.
+    jobLabel: app.kubernetes.io/name
+    # Empty means Prometheus's own.
+    interval: ""
+    scrapeTimeout: ""
+    # Applied after the chart has set `node` and `instance` to the node's name.
+    relabelings: []
+    metricRelabelings: []
+  podMonitor:
+    enabled: false
+    namespace: ""
+    additionalLabels: {}
+    jobLabel: app.kubernetes.io/name
+    interval: ""
+    scrapeTimeout: ""
+    relabelings: []
+    metricRelabelings: []
+  # The project's alerts, as a PrometheusRule.
+  rules:
+    enabled: false
+    namespace: ""
+    additionalLabels: {}
+
+grafana:
+  # The project's dashboards, in a ConfigMap for Grafana's dashboard sidecar.
+  dashboards:
+    enabled: false
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+
+networkPolicy:
+  enabled: false
+  # Who may reach the exporter, besides the gate's pods. Empty lets anyone reach service.port, and no other port.
+  ingress: []
+  # The exporter talks only to the API server.
+  egress:
+    - ports:
+        - port: 443
+        - port: 6443
+
+seLinux:
+  # Run as spc_t. A confined container may be unable to see the host's processes or to write the gate's files.
+  enabled: false
+
+openshift:
+  securityContextConstraints:
+    # Create an SCC that admits these pods and no more. Implies seLinux.enabled.
+    enabled: false
+
+rbac:
+  create: true
+
+serviceAccount:
+  create: true
+  # Empty means the release's full name.
+  name: ""
+  annotations: {}
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 128Mi
+
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
+
+# The settings from here on apply to the gate's pods too.
+
+# Helm merges yours with these. Set a key to null to drop it.
+nodeSelector:
+  kubernetes.io/os: linux
+  nvidia.com/gpu.present: "true"
+affinity: {}
+tolerations:
+  - key: nvidia.com/gpu
+    operator: Exists
+  - effect: NoSchedule
+    operator: Exists
+priorityClassName: system-node-critical
+
+# Listen on the node's own addresses. The gate then needs neither cluster DNS nor the Service.
+hostNetwork: false
+
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65534
+  runAsGroup: 65534
+  seccompProfile:
+    type: RuntimeDefault
+containerSecurityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podAnnotations: {}
+podLabels: {}
+commonLabels: {}
+nameOverride: ""
+fullnameOverride: ""
+namespaceOverride: ""
