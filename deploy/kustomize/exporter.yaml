@@ -1,0 +1,191 @@
+# Rendered from the Helm chart by deploy/refresh.sh. Do not edit.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpu-readiness-exporter
+  namespace: "gpu-readiness"
+  labels:
+    app.kubernetes.io/component: exporter
+    app.kubernetes.io/instance: gpu-readiness-exporter
+    app.kubernetes.io/name: gpu-readiness-exporter
+    app.kubernetes.io/version: 0.1.0
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpu-readiness-exporter
+  namespace: "gpu-readiness"
+  labels:
+    app.kubernetes.io/component: exporter
+    app.kubernetes.io/instance: gpu-readiness-exporter
+    app.kubernetes.io/name: gpu-readiness-exporter
+    app.kubernetes.io/version: 0.1.0
+data:
+  config.yaml: |
+    {}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-readiness-exporter
+  labels:
+    app.kubernetes.io/component: exporter
+    app.kubernetes.io/instance: gpu-readiness-exporter
+    app.kubernetes.io/name: gpu-readiness-exporter
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - get
+    - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-readiness-exporter
+  labels:
+    app.kubernetes.io/component: exporter
+    app.kubernetes.io/instance: gpu-readiness-exporter
+    app.kubernetes.io/name: gpu-readiness-exporter
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: gpu-readiness-exporter
+subjects:
+  - kind: ServiceAccount
+    name: gpu-readiness-exporter
+    namespace: "gpu-readiness"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: gpu-readiness-exporter
+  namespace: "gpu-readiness"
+  labels:
+    app.kubernetes.io/component: exporter
+    app.kubernetes.io/instance: gpu-readiness-exporter
+    app.kubernetes.io/name: gpu-readiness-exporter
+    app.kubernetes.io/version: 0.1.0
+spec:
+  internalTrafficPolicy: Local
+  selector:
+    app.kubernetes.io/component: exporter
+    app.kubernetes.io/instance: "gpu-readiness-exporter"
+    app.kubernetes.io/name: "gpu-readiness-exporter"
+  ports:
+    - name: metrics
+      port: 10940
+      targetPort: metrics
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpu-readiness-exporter
+  namespace: "gpu-readiness"
+  labels:
+    app.kubernetes.io/component: exporter
+    app.kubernetes.io/instance: gpu-readiness-exporter
+    app.kubernetes.io/name: gpu-readiness-exporter
+    app.kubernetes.io/version: 0.1.0
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: exporter
+      app.kubernetes.io/instance: "gpu-readiness-exporter"
+      app.kubernetes.io/name: "gpu-readiness-exporter"
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+    type: RollingUpdate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: exporter
+        app.kubernetes.io/instance: gpu-readiness-exporter
+        app.kubernetes.io/name: gpu-readiness-exporter
+    spec:
+      serviceAccountName: gpu-readiness-exporter
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      securityContext:
+        runAsGroup: 65534
+        runAsNonRoot: true
+        runAsUser: 65534
+        seccompProfile:
+          type: RuntimeDefault
+      tolerations:
+        - key: nvidia.com/gpu
+          operator: Exists
+        - effect: NoSchedule
+          operator: Exists
+      automountServiceAccountToken: true
+      nodeSelector:
+        kubernetes.io/os: linux
+        nvidia.com/gpu.present: "true"
+      containers:
+        - name: exporter
+          image: "localhost/gpu-readiness-exporter:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          args:
+            - serve
+            - --path.rootfs=/host
+            - --kubernetes
+            - --default-workload=container
+            - --web.listen-address=:10940
+            - --config.file=/etc/gpu-readiness-exporter/config.yaml
+            - --nvml=off
+          ports:
+            - name: metrics
+              containerPort: 10940
+          livenessProbe:
+            httpGet:
+              path: /livez
+              port: metrics
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /-/ready
+              port: metrics
+            timeoutSeconds: 5
+            periodSeconds: 5
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - name: config
+              mountPath: /etc/gpu-readiness-exporter
+              readOnly: true
+            - name: host
+              mountPath: /host
+              readOnly: true
+              mountPropagation: HostToContainer
+      volumes:
+        - name: config
+          configMap:
+            name: gpu-readiness-exporter
+        - name: host
+          hostPath:
+            path: /
+            type: Directory
