@@ -1,0 +1,130 @@
+"""The fleet: counts first, then only the nodes in trouble. No graph draws a line per node."""
+
+from grafana import SELECTED, Json, color, dashboard, graph, metric, stat, table, timeline, unless_zero, variable, words
+
+READY = metric("ready")
+BLOCKING = metric("finding", 'blocking="true"')
+NAMES = metric("node_info")
+MARKED_NAMES = (
+    f'(label_replace({NAMES} and on (job, instance) {metric("simulated")} == 1, "mark", "(simulated)", "", "")'
+    f" or on (job, instance) {NAMES})"
+)
+# A target that is down has no series of its own. The rules, where loaded, know its name for longer.
+SILENT = (
+    f"(last_over_time({NAMES}[1h]) or on (job, instance)"
+    f' label_replace(instance:gpu_readiness_node:info{{{SELECTED}}}, "nodename", "$1", "node", "(.*)"))'
+    f" and on (job, instance) up{{{SELECTED}}} == 0"
+)
+HOST = words(("real", "text"), ("simulated", "purple"))
+GATE_IS_CLOSED = metric("gate_status", 'gate!="vgpu-devices"', 'status=~"fail|unknown"')
+LONGEST_NOT_READY = f"topk(15, 1 - avg_over_time({READY}[$__range] @ end()) > 0)"
+
+
+def by_node(expr: str, *labels: str) -> str:
+    return f"max by ({', '.join(['nodename', *labels])}) (({expr}) * on (job, instance) group_left (nodename) {NAMES})"
+
+
+def count(expr: str) -> str:
+    return f"count({expr}) or vector(0)"
+
+
+def link(node: str) -> Json:
+    url = f"/d/gpu-readiness-node?var-node={node}&${{datasource:queryparam}}&${{__url_time_range}}"
+    return {"links": [{"title": "Open this node", "url": url}]}
+
+
+COUNTS = [
+    stat("Ready", "Nodes that can serve their GPUs.", count(f"{READY} == 1"), color("green")),
+    stat("Not ready", "Nodes with a closed gate, provisioning ones too.", count(f"{READY} == 0"), unless_zero("red")),
+    stat("Not answering", "Nodes whose exporter cannot be scraped.", count(SILENT), unless_zero("orange")),
+    stat(
+        "In maintenance",
+        "Nodes that are cordoned, or that GPU Operator has paused.",
+        count(f"{metric('maintenance')} == 1"),
+        unless_zero("blue"),
+    ),
+    stat(
+        "GPUs ready",
+        "The share of GPUs that can be given to a workload. Ignored and missing GPUs do not count.",
+        f"avg({metric('gpu_ready')})",
+        {"unit": "percentunit", "decimals": 1},
+    ),
+    stat(
+        "Simulated",
+        "Demo hosts. They are included in every other number.",
+        count(f"{metric('simulated')} == 1"),
+        unless_zero("purple"),
+    ),
+]
+
+TROUBLE = table(
+    "Why nodes are not ready",
+    "A row per blocking finding. A finding without an address is about the whole node.",
+    {
+        "Node": "nodename",
+        "Address": "pci_address",
+        "Check": "check",
+        "Reason": "reason",
+        "Host": by_node(
+            f"{BLOCKING} * on (job, instance) group_left {metric('simulated')}", "pci_address", "check", "reason"
+        ),
+    },
+    {"Node": link("${__value.raw}"), "Reason": color("red"), "Host": HOST},
+    empty="No node reports a blocking finding",
+)
+
+GATES = graph(
+    "Closed gates",
+    "Nodes on which each gate fails or is unknown. vgpu-devices is left out, as it moves with the VMs.",
+    {f"sum by (gate) ({GATE_IS_CLOSED})": "{{gate}}"},
+    {"decimals": 0},
+)
+
+REASONS = graph(
+    "Findings by reason",
+    "Nodes with a blocking finding, by its reason.",
+    {f"count by (reason) (group by (job, instance, reason) ({BLOCKING}))": "{{reason}}"},
+    {"decimals": 0, "noValue": "No blocking findings"},
+)
+
+WORST = timeline(
+    "Nodes that were not ready",
+    "The 15 that spent the largest share of this time range not ready.",
+    f"min by (nodename, mark) (({READY} and on (job, instance) {LONGEST_NOT_READY})"
+    f" * on (job, instance) group_left (nodename, mark) {MARKED_NAMES})",
+    "{{nodename}} {{mark}}",
+    words(("not ready", "red"), ("ready", "green")) | link("${__field.labels.nodename}") | {"noValue": "None"},
+)
+
+NODES = table(
+    "All nodes",
+    "Trouble comes first. Filter a column to find a node, a role or a driver version.",
+    {
+        "State": f"{by_node(f'{READY} * 2')} or group by (nodename) ({SILENT})",
+        "Node": "nodename",
+        "Role": "workload",
+        "GPUs": by_node(
+            f"{metric('gpus')} * on (job, instance) group_left (workload) {metric('workload_info')}", "workload"
+        ),
+        "GPUs ready": by_node(f"sum by (job, instance) ({metric('gpu_ready')})"),
+        "Driver": "version",
+        "Host": by_node(
+            f"{metric('simulated')} * on (job, instance) group_left (version) {metric('driver_info')}"
+            f" or on (job, instance) {metric('simulated')}",
+            "version",
+        ),
+    },
+    {
+        "State": words(("not ready", "red"), ("not answering", "orange"), ("ready", "green")),
+        "Node": link("${__value.raw}"),
+        "Host": HOST,
+    },
+    empty="No exporter is scraped",
+)
+
+FLEET = dashboard(
+    "fleet",
+    "Which GPU nodes cannot serve their GPUs, and why.",
+    [variable("instance", 'gpu_readiness_node_info{job=~"$job"}', "instance", allValue=".+")],
+    [(3, COUNTS), (8, [TROUBLE]), (8, [GATES, REASONS]), (10, [WORST]), (12, [NODES])],
+)
