@@ -1,0 +1,120 @@
+"""The guest as a GPU host: what an administrator or GPU Operator does to one, and the faults it can have."""
+
+import uuid
+
+from harness import eventually
+
+T4, A100, RTX, RTX_AUDIO = "0000:01:00.0", "0000:02:00.0", "0000:03:00.0", "0000:03:00.1"
+A100_VFS = [f"0000:02:{n // 8:02x}.{n % 8}" for n in range(1, 17)]
+DEVICES = "/sys/bus/pci/devices"
+PARAMETERS = "/sys/module/nvidia/parameters"
+NOBODY = {"uids": {65534}, "capabilities": {0}}
+
+
+def privileges(guest, pid):
+    """Every uid and every capability set of a process."""
+    status = dict(line.split(":", 1) for line in guest.run(f"cat /proc/{pid}/status").splitlines())
+    return {
+        "uids": {int(uid) for uid in status["Uid"].split()},
+        "capabilities": {int(value, 16) for name, value in status.items() if name.startswith("Cap")},
+    }
+
+
+class Host:
+    def __init__(self, guest):
+        self.guest = guest
+        self._jobs = []
+        self._vgpu_daemon = None
+
+    def start(self, command):
+        """Starts a job that `reset` ends."""
+        self._jobs.append(self.guest.start(command))
+        return self._jobs[-1]
+
+    def fit(self, *functions):
+        """Leaves the host with only these NVIDIA functions."""
+        for address in {T4, A100, RTX, RTX_AUDIO} - set(functions):
+            self.remove(address)
+
+    def reset(self):
+        """Back to how it booted, so that the next scenario need not boot."""
+        self.guest.call(f"echo nowhere >{PARAMETERS}/pause_at")
+        # One job can be waiting for another.
+        for job in self._jobs:
+            job.terminate()
+        while self._jobs:
+            self._jobs.pop().wait()
+        if self.has(f"{A100}/virtfn0"):
+            self.bind(A100, "pci-pf-stub")
+            self.set_vfs(0)
+        self.guest.run("for name in nvidia_vgpu_vfio nvidia; do test ! -e /sys/module/$name || rmmod $name; done")
+        # Removal clears a driver override too.
+        self.fit()
+        self.rescan()
+
+    def has(self, path):
+        """Whether a PCI function, or a path under one, is in sysfs."""
+        return self.guest.succeeds(f"test -e {DEVICES}/{path}")
+
+    def remove(self, address):
+        self.guest.run(f"test ! -e {DEVICES}/{address} || echo 1 >{DEVICES}/{address}/remove")
+
+    def rescan(self):
+        self.guest.write("/sys/bus/pci/rescan", 1)
+
+    def load(self, module):
+        self.guest.run(f"modprobe {module}")
+
+    def start_vgpu_daemon(self):
+        self._vgpu_daemon = self.start("nvidia-vgpu-mgr")
+
+    def stop_vgpu_daemon(self):
+        self._vgpu_daemon.stop()
+
+    def start_vgpu_manager(self):
+        """All that GPU Operator's vGPU Manager does before it enables VFs."""
+        self.load("nvidia_vgpu_vfio")
+        self.start_vgpu_daemon()
+
+    def stop_vgpu_manager(self):
+        self.stop_vgpu_daemon()
+        self.guest.run("rmmod nvidia_vgpu_vfio nvidia")
+
+    def unbind(self, address):
+        self.guest.run(f"test ! -e {DEVICES}/{address}/driver || echo {address} >{DEVICES}/{address}/driver/unbind")
+
+    def bind(self, address, driver):
+        self.unbind(address)
+        self.guest.write(f"{DEVICES}/{address}/driver_override", driver)
+        self.guest.write(f"/sys/bus/pci/drivers/{driver}/bind", address)
+
+    def set_vfs(self, count):
+        self.guest.write(f"{DEVICES}/{A100}/sriov_numvfs", count)
+
+    def start_setting_vfs(self, count):
+        return self.start(f"echo {count} >{DEVICES}/{A100}/sriov_numvfs")
+
+    def set_parent(self, address, registered):
+        self.guest.write("/sys/module/nvidia_vgpu_vfio/parameters/parent", f"{address} {int(registered)}")
+
+    def create_vgpu(self, parent):
+        self.guest.run(f"cd {DEVICES}/{parent}/mdev_supported_types/*; echo {uuid.uuid4()} >create")
+
+    def set_driver_parameter(self, name, value):
+        self.guest.write(f"{PARAMETERS}/{name}", value)
+
+    def pause_driver_at(self, step):
+        """Lets a paused driver go on, as far as `step`."""
+        self.set_driver_parameter("pause_at", step)
+
+    def resume_driver(self):
+        self.pause_driver_at("nowhere")
+
+    def await_pause(self, step):
+        eventually(lambda: self.guest.call(f"cat {PARAMETERS}/paused_at") == (0, step), f"the driver at {step}")
+
+    def start_vm(self, address):
+        """A job that holds the device as a VM does; it has ended if the kernel refused."""
+        vm = self.start(f"vm-hold /dev/vfio/$(basename $(readlink {DEVICES}/{address}/iommu_group)) {address}")
+        eventually(vm.output, "the VM's start")
+        return vm

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef LAB_H
+#define LAB_H
+
+#include <linux/pci.h>
+
+#define DEVICE_T4		0x1eb8
+#define DEVICE_A100		0x20f1
+#define DEVICE_RTX		0x1e30
+#define DEVICE_RTX_AUDIO	0x10f7
+
+extern struct pci_driver nvidia_driver;
+
+#endif

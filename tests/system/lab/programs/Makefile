@@ -1,0 +1,4 @@
+CFLAGS = -O2 -Wall -Wextra -Werror
+LDFLAGS = -static
+
+all: nvidia-vgpu-mgr vm-hold
