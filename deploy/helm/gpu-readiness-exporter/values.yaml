@@ -76,20 +76,17 @@ prometheus:
     namespace: ""
     # For your Prometheus's selector, such as `release: kube-prometheus-stack`.
     additionalLabels: {}
-    # The label whose value becomes `job`.
-    jobLabel: app.kubernetes.io/name
-    # Empty means Prometheus's own.
-    interval: ""
+    # The alerts need 60s or less. Empty means Prometheus's own.
+    interval: 30s
     scrapeTimeout: ""
-    # Applied after the chart has set `node` and `instance` to the node's name.
+    # Applied after the chart has set `job`, and set `node` and `instance` to the node's name.
     relabelings: []
     metricRelabelings: []
   podMonitor:
     enabled: false
     namespace: ""
     additionalLabels: {}
-    jobLabel: app.kubernetes.io/name
-    interval: ""
+    interval: 30s
     scrapeTimeout: ""
     relabelings: []
     metricRelabelings: []

@@ -16,19 +16,14 @@ resources:
 
 {{/*
 The user's affinity, and one writer of the marker files per node. When the node's label changes, the old writer
-lingers and deletes the files as it stops. The scheduler applies these terms both ways, so whichever comes next waits.
+lingers and deletes the files as it stops. The scheduler applies the term both ways, so whichever comes next waits.
+One term, not two: the scheduler retries at once only if the pod that went matched every term.
 */}}
 {{- define "gpu-readiness.gate.affinity" -}}
 {{- $affinity := deepCopy (.Values.affinity | default dict) }}
 {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
-{{- $terms := dig "podAntiAffinity" $required list $affinity }}
-{{- range list (dict "app" "nvidia-sandbox-validator") (dict "app.kubernetes.io/component" "gpu-operator-gate") }}
-{{- $terms = append $terms (dict "labelSelector" (dict "matchLabels" .) "namespaceSelector" dict "topologyKey" "kubernetes.io/hostname") }}
-{{- end }}
+{{- $writers := dict "key" "app" "operator" "In" "values" (list "nvidia-sandbox-validator" "gpu-readiness-gate") }}
+{{- $term := dict "labelSelector" (dict "matchExpressions" (list $writers)) "namespaceSelector" dict "topologyKey" "kubernetes.io/hostname" }}
+{{- $terms := append (dig "podAntiAffinity" $required list $affinity) $term }}
 {{- mergeOverwrite $affinity (dict "podAntiAffinity" (dict $required $terms)) | toYaml }}
-{{- end }}
-
-{{/* A demo's gate writes to a scratch folder, so it takes no part in that rule. */}}
-{{- define "gpu-readiness.gate.component" -}}
-{{- ternary "demo-gate" "gpu-operator-gate" .Values.demo.enabled }}
 {{- end }}

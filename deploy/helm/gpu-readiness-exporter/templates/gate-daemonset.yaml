@@ -1,29 +1,31 @@
 {{- if .Values.gpuOperatorGate.enabled }}
 {{- $real := not .Values.demo.enabled }}
-{{- $component := include "gpu-readiness.gate.component" . }}
+{{- $podLabels := .Values.podLabels | default dict }}
 {{- $nodeSelector := include "gpu-readiness.nodeSelector" . | fromYaml }}
 {{- $affinity := .Values.affinity }}
+{{- /* A demo's gate writes to a scratch folder, so it may run anywhere and keeps no other pod away. */}}
 {{- if $real }}
+{{- $podLabels = merge (dict "app" "gpu-readiness-gate") $podLabels }}
 {{- $nodeSelector = set $nodeSelector "nvidia.com/gpu.deploy.sandbox-validator" "false" }}
 {{- $affinity = include "gpu-readiness.gate.affinity" . | fromYaml }}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ include "gpu-readiness.fullname" . }}-{{ ternary "gate" "demo-gate" $real }}
+  name: {{ include "gpu-readiness.fullname" . }}-gate
   namespace: {{ include "gpu-readiness.namespace" . | quote }}
   labels:
-    {{- include "gpu-readiness.labels" (list . $component dict) | nindent 4 }}
+    {{- include "gpu-readiness.labels" (list . "gate" dict) | nindent 4 }}
 spec:
   selector:
     matchLabels:
-      {{- include "gpu-readiness.selectorLabels" (list . $component) | nindent 6 }}
+      {{- include "gpu-readiness.selectorLabels" (list . "gate") | nindent 6 }}
   updateStrategy:
     {{- toYaml .Values.gpuOperatorGate.updateStrategy | nindent 4 }}
   template:
     metadata:
       labels:
-        {{- include "gpu-readiness.podLabels" (list . $component .Values.podLabels) | nindent 8 }}
+        {{- include "gpu-readiness.podLabels" (list . "gate" $podLabels) | nindent 8 }}
       annotations:
         {{- merge (dict "kubectl.kubernetes.io/default-container" "markers") (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:

@@ -9,9 +9,6 @@ metadata:
   labels:
     {{- include "gpu-readiness.labels" (list $ "exporter" $monitor.additionalLabels) | nindent 4 }}
 spec:
-  {{- with $monitor.jobLabel }}
-  jobLabel: {{ . }}
-  {{- end }}
   namespaceSelector:
     matchNames:
       - {{ include "gpu-readiness.namespace" $ | quote }}
@@ -27,6 +24,10 @@ spec:
       scrapeTimeout: {{ . }}
       {{- end }}
       relabelings:
+        {{- /* Whatever the release is called: by this name the alerts know an exporter that has never answered. */}}
+        - action: replace
+          replacement: gpu-readiness-exporter
+          targetLabel: job
         {{- /* `instance` too: it would be the pod's address, which tells a reader nothing and changes with the pod. */}}
         {{- range list "node" "instance" }}
         - action: replace

@@ -1,5 +1,4 @@
-{{- if .Values.networkPolicy.enabled }}
-{{- $gate := include "gpu-readiness.gate.component" . -}}
+{{- if .Values.networkPolicy.enabled -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -16,7 +15,7 @@ spec:
     - from:
         - podSelector:
             matchLabels:
-              {{- include "gpu-readiness.selectorLabels" (list . $gate) | nindent 14 }}
+              {{- include "gpu-readiness.selectorLabels" (list . "gate") | nindent 14 }}
       ports:
         - port: {{ .Values.service.port }}
     {{- end }}
@@ -32,11 +31,11 @@ metadata:
   name: {{ include "gpu-readiness.fullname" . }}-gate
   namespace: {{ include "gpu-readiness.namespace" . | quote }}
   labels:
-    {{- include "gpu-readiness.labels" (list . $gate dict) | nindent 4 }}
+    {{- include "gpu-readiness.labels" (list . "gate" dict) | nindent 4 }}
 spec:
   podSelector:
     matchLabels:
-      {{- include "gpu-readiness.selectorLabels" (list . $gate) | nindent 6 }}
+      {{- include "gpu-readiness.selectorLabels" (list . "gate") | nindent 6 }}
   policyTypes: [Ingress, Egress]
   egress:
     - to:
