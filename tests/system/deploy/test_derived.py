@@ -1,0 +1,19 @@
+"""The files that deploy/refresh.sh derives from others."""
+
+import os
+import shutil
+
+from deploy.chart import BIN, DEPLOY
+from harness import REPO, run
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_no_derived_file_has_drifted_from_its_source(tmp_path):
+    for folder in ("alerts", "dashboards", "deploy"):
+        shutil.copytree(REPO / folder, tmp_path / folder)
+    run(tmp_path / "deploy/refresh.sh", env=os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"})
+    drifted = {name for name, _ in contents(DEPLOY).items() ^ contents(tmp_path / "deploy").items()}
+    assert not drifted, "run deploy/refresh.sh"

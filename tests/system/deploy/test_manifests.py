@@ -1,0 +1,161 @@
+"""What the rendered objects promise."""
+
+import json
+
+import pytest
+import yaml
+
+from deploy.chart import GATE, ON, OPTIONS, RELEASE, containers, find, of_kind, pod_specs, pod_template, render
+from harness import REPO, TOOLS, run
+
+UNPRIVILEGED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+VALIDATE = """
+import json, sys
+from cloudcoil.models.prometheus_operator import v1
+for each in json.load(sys.stdin):
+    print(getattr(v1, each["kind"]).model_validate(each, extra="forbid", by_name=False).kind)
+"""
+
+
+def test_the_default_pod_only_reads_the_host():
+    pod = pod_template(render({}))["spec"]
+    [exporter] = containers(pod)
+    assert not {"hostPID", "hostNetwork", "hostIPC"} & set(pod)
+    assert pod["securityContext"]["runAsNonRoot"]
+    assert exporter["securityContext"] == UNPRIVILEGED
+    assert "--nvml=off" in exporter["args"]
+    host = {"name": "host", "mountPath": "/host", "readOnly": True, "mountPropagation": "HostToContainer"}
+    assert host in exporter["volumeMounts"]
+
+
+def test_nvml_costs_privilege_in_the_exporter_alone():
+    objects = render({"nvml": ON, "gpuOperatorGate": ON})
+    every = [each for pod in pod_specs(objects) for each in containers(pod)]
+    [privileged] = [each for each in every if each["securityContext"].get("privileged")]
+    assert "--nvml=auto" in privileged["args"]
+
+
+def test_only_markers_is_root_and_has_a_mount_in_the_gates_pod():
+    pod = pod_template(render(OPTIONS["gate"]), GATE)["spec"]
+    markers, *others = containers(pod)
+    assert markers["securityContext"] == UNPRIVILEGED | {"runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
+    assert [each["hostPath"]["path"] for each in pod["volumes"]] == ["/run/nvidia/validations"]
+    assert all(each["securityContext"] == UNPRIVILEGED and "volumeMounts" not in each for each in others)
+    assert pod["automountServiceAccountToken"] is False
+
+
+def test_markers_starts_first_and_runs_beside_the_stages():
+    stages = pod_template(render(OPTIONS["gate"]), GATE)["spec"]["initContainers"]
+    assert [(each["args"][:2], each.get("restartPolicy")) for each in stages] == [
+        (["markers", "--status-dir=/run/nvidia/validations"], "Always"),
+        (["wait", "--gate=vfio-pci"], None),
+        (["wait", "--gate=vgpu-manager"], None),
+        (["wait", "--gate=fabric-manager"], None),
+        (["wait", "--gate=vgpu-devices"], None),
+    ]
+
+
+def test_the_gate_makes_the_exporter_ignore_the_workload_file_and_require_vgpus():
+    flags = {"--workload-file=", "--require-vgpu-devices"}
+    assert flags <= {*pod_template(render(OPTIONS["gate"]))["spec"]["containers"][0]["args"]}
+    assert not flags & {*pod_template(render({}))["spec"]["containers"][0]["args"]}
+
+
+def test_no_value_puts_the_gate_beside_the_stock_validator():
+    label = "nvidia.com/gpu.deploy.sandbox-validator"
+    own = {"labelSelector": {"matchLabels": {"app": "ours"}}, "topologyKey": "zone"}
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    values = {
+        "gpuOperatorGate": ON,
+        "nodeSelector": {label: "true"},
+        "affinity": {"podAntiAffinity": {required: [own]}},
+    }
+    gate = pod_template(render(values | {"podLabels": {"app": "ours"}}), GATE)
+    pod = gate["spec"]
+    assert pod["nodeSelector"][label] == "false"
+    kept, added = pod["affinity"]["podAntiAffinity"][required]
+    assert kept == own
+    [writers] = added["labelSelector"]["matchExpressions"]
+    assert writers["values"] == ["nvidia-sandbox-validator", gate["metadata"]["labels"]["app"]]
+
+
+def test_the_service_reaches_only_the_exporter_on_the_callers_node():
+    objects = render(OPTIONS["gate"])
+    service = find(objects, "Service")["spec"]
+    assert service["internalTrafficPolicy"] == "Local"
+    assert service["selector"].items() <= pod_template(objects)["metadata"]["labels"].items()
+    assert not service["selector"].items() <= pod_template(objects, GATE)["metadata"]["labels"].items()
+
+
+def test_a_narrow_network_policy_still_lets_the_gate_in():
+    objects = render(OPTIONS["network-policy-rules"])
+    own, added = find(objects, "NetworkPolicy")["spec"]["ingress"]
+    [gate] = added["from"]
+    assert [own] == OPTIONS["network-policy-rules"]["networkPolicy"]["ingress"]
+    assert gate["podSelector"]["matchLabels"].items() <= pod_template(objects, GATE)["metadata"]["labels"].items()
+
+
+def test_a_demo_has_no_part_of_the_node_or_the_api():
+    objects = render(OPTIONS["demo"])
+    assert {each["kind"] for each in objects} == {"ConfigMap", "DaemonSet", "Service", "ServiceAccount"}
+    for pod in pod_specs(objects):
+        assert not any("hostPath" in volume for volume in pod["volumes"])
+        assert pod["automountServiceAccountToken"] is False
+        assert "priorityClassName" not in pod
+
+
+def test_prometheus_operators_kinds_fit_its_definitions():
+    kinds = ["PodMonitor", "PrometheusRule", "ServiceMonitor"]
+    objects = of_kind(render(OPTIONS["service-monitor"]) + render(OPTIONS["pod-monitor"]), *kinds)
+    accepted = run(TOOLS / "deploy-models/venv/bin/python", "-c", VALIDATE, input=json.dumps(objects))
+    assert sorted(accepted.split()) == kinds
+
+
+@pytest.mark.parametrize(
+    ("option", "kind", "endpoints"),
+    [("service-monitor", "ServiceMonitor", "endpoints"), ("pod-monitor", "PodMonitor", "podMetricsEndpoints")],
+)
+def test_a_monitor_finds_the_exporter_and_labels_it_with_its_node(option, kind, endpoints):
+    objects = render(OPTIONS[option])
+    monitor, service, pod = find(objects, kind)["spec"], find(objects, "Service"), pod_template(objects)
+    [endpoint] = monitor[endpoints]
+    assert monitor["namespaceSelector"]["matchNames"] == [service["metadata"]["namespace"]]
+    for target, [port] in ((service, service["spec"]["ports"]), (pod, pod["spec"]["containers"][0]["ports"])):
+        assert monitor["selector"]["matchLabels"].items() <= target["metadata"]["labels"].items()
+        assert endpoint["port"] == port["name"]
+    node = {"action": "replace", "sourceLabels": ["__meta_kubernetes_pod_node_name"], "targetLabel": "node"}
+    job = {"action": "replace", "replacement": "gpu-readiness-exporter", "targetLabel": "job"}
+    assert endpoint["relabelings"][:2] == [job, node]
+
+
+def test_the_rules_keep_their_own_templates():
+    source = (REPO / "alerts/gpu-readiness.rules.yaml").read_text()
+    assert "$labels" in source
+    assert find(render(OPTIONS["service-monitor"]), "PrometheusRule")["spec"] == yaml.safe_load(source)
+
+
+def test_the_dashboards_arrive_unchanged():
+    files = find(render(OPTIONS["service-monitor"]), "ConfigMap", f"{RELEASE}-dashboards")["data"]
+    assert {name: json.loads(text) for name, text in files.items()} == {
+        f"gpu-readiness-{name}": json.loads((REPO / "dashboards" / name).read_text())
+        for name in ("fleet.json", "node.json")
+    }
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{}, OPTIONS["gate"], OPTIONS["demo"], OPTIONS["openshift-privileges"]],
+    ids=["defaults", "gate", "demo", "all"],
+)
+def test_the_scc_grants_what_the_pods_ask_for_and_no_more(values):
+    objects = render(values | OPTIONS["openshift"])
+    [scc], pods = of_kind(objects, "SecurityContextConstraints"), pod_specs(objects)
+    contexts = [pod["securityContext"] | each["securityContext"] for pod in pods for each in containers(pod)]
+    volumes = {kind for pod in pods for volume in pod["volumes"] for kind in volume} - {"name"}
+    assert scc["users"] == [f"system:serviceaccount:gpu-readiness:{pods[0]['serviceAccountName']}"]
+    assert all(context["seLinuxOptions"] == {"type": "spc_t"} for context in contexts)
+    assert scc["allowPrivilegedContainer"] == any(context.get("privileged") for context in contexts)
+    assert scc["allowHostNetwork"] == scc["allowHostPorts"] == any(pod.get("hostNetwork") for pod in pods)
+    assert (scc["runAsUser"]["type"] == "RunAsAny") == any(context["runAsUser"] == 0 for context in contexts)
+    assert scc["allowHostDirVolumePlugin"] == ("hostPath" in volumes)
+    assert {*scc["volumes"]} == volumes | {"projected"}

@@ -1,0 +1,166 @@
+"""The units under a real systemd, in a guest whose GPUs and driver are the lab's stand-ins."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from deploy.chart import DEPLOY
+from harness import eventually, get, run
+from lab.guest import Guest
+from lab.host import T4, Host
+from lab.image import Image
+
+FILES = Path(__file__).parent / "guest"
+SETTINGS = "/etc/default/gpu-readiness-exporter"
+EXPORTER_UNIT, WAIT_UNIT = "gpu-readiness-exporter.service", "gpu-readiness-wait.service"
+STOCK_UNITS = [
+    "sysinit.target",
+    "basic.target",
+    "multi-user.target",
+    "systemd-journald.socket",
+    "systemd-journald.service",
+]
+
+
+def build_image(folder):
+    image = Image(folder, "6.1")
+    image.add(image.root / "init", "/lab-init")
+    image.add(FILES / "init", "/init")
+    image.add_programs("/lib/systemd/systemd", "/lib/systemd/systemd-journald", to="/lib/systemd/")
+    image.add_programs(shutil.which("systemctl"), shutil.which("journalctl"))
+    for unit in STOCK_UNITS:
+        image.add(f"/lib/systemd/system/{unit}", f"/lib/systemd/system/{unit}")
+    image.write("/etc/os-release", "ID=test\n")
+    # Without one, systemd takes this for a first boot and enables every unit.
+    image.write("/etc/machine-id", "")
+    image.write("/var/tmp/.keep", "")
+    for unit in (*(DEPLOY / "systemd").glob("*.service"), FILES / "vms.service"):
+        image.add(unit, f"/etc/systemd/system/{unit.name}")
+    image.add(DEPLOY / "examples/wait-for-gpus.conf", "/etc/systemd/system/vms.service.d/wait-for-gpus.conf")
+    image.add(DEPLOY / "systemd/gpu-readiness-exporter.default", f"{SETTINGS}.shipped")
+    run("gcc", "-shared", "-fPIC", "-o", image.root / "nvml.so", FILES / "nvml.c")
+    return image.pack()
+
+
+@pytest.fixture(scope="module")
+def guest(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("systemd")
+    with Guest(build_image(folder), folder / "console.log") as guest:
+        guest.run("touch /run/start-systemd")
+        eventually(lambda: guest.succeeds("systemctl start systemd-journald"), f"see {folder}/console.log", 120)
+        yield guest
+
+
+@pytest.fixture
+def host(guest):
+    """One T4, no driver, and the settings file as it ships."""
+    host = Host(guest)
+    host.fit(T4)
+    guest.run(f"cp {SETTINGS}.shipped {SETTINGS}")
+    yield host
+    print(guest.run("journalctl --output=cat --cursor-file=/run/cursor"))
+    guest.run(f"systemctl stop vms {EXPORTER_UNIT} {WAIT_UNIT}; systemctl reset-failed")
+    host.reset()
+
+
+def configure(guest, **settings):
+    for name, value in settings.items():
+        guest.run(f"echo GPU_READINESS_{name}={value} >>{SETTINGS}")
+
+
+def show(guest, unit, name):
+    return guest.run(f"systemctl show --value --property={name} {unit}")
+
+
+def await_reasons(guest, *wanted):
+    def reasons():
+        return [
+            each["reason"] for each in json.loads(get(f"{guest.url}/api/v1/status")[1])["findings"] if each["blocking"]
+        ]
+
+    eventually(lambda: reasons() == [*wanted], f"the findings {wanted}")
+
+
+def test_the_exporter_has_no_privilege_and_sees_the_hosts_processes(guest, host):
+    configure(guest, DEFAULT_WORKLOAD="vm-vgpu", SCAN_INTERVAL="1s")
+    host.start_vgpu_manager()
+    guest.run(f"systemctl start {EXPORTER_UNIT}")
+    await_reasons(guest)
+    status = guest.run(f"cat /proc/{show(guest, EXPORTER_UNIT, 'MainPID')}/status")
+    fields = dict(re.findall(r"^(\w+):\s+(\S+)", status, re.MULTILINE))
+    assert fields["Uid"] != "0"
+    assert (int(fields["CapBnd"], 16), fields["Seccomp"]) == (0, "2")
+    host.stop_vgpu_daemon()
+    await_reasons(guest, "vgpu_daemon_not_running")
+
+
+def test_the_exporter_hears_uevents(guest, host):
+    configure(guest, DEFAULT_WORKLOAD="vm-passthrough", SCAN_INTERVAL="1h")
+    guest.run(f"systemctl start {EXPORTER_UNIT}")
+    await_reasons(guest, "gpu_unbound")
+    host.bind(T4, "vfio-pci")
+    await_reasons(guest)
+
+
+def test_nvml_loads_from_a_later_mount_and_may_open_a_later_device(guest, host):
+    configure(guest, DEFAULT_WORKLOAD="container")
+    guest.run(f"systemctl start {EXPORTER_UNIT}")
+    await_reasons(guest, "module_not_loaded", "gpu_unbound")
+    driver = "/run/nvidia/driver"
+    guest.run(f"mkdir -p {driver}; mount -t tmpfs driver {driver}; mkdir -p {driver}/usr/lib64")
+    guest.run(f"cp /nvml.so {driver}/usr/lib64/libnvidia-ml.so.1; mknod -m 666 /dev/nvidiactl c 195 255")
+    try:
+        host.load("nvidia")
+        await_reasons(guest, "nvml_version_mismatch")
+    finally:
+        guest.run(f"umount -l {driver}; rm /dev/nvidiactl")
+
+
+def test_every_example_setting_works_and_a_reload_keeps_the_process(guest, host):
+    guest.run(f"sed -i s/^#GPU_/GPU_/ {SETTINGS}; mkdir -p /etc/gpu-readiness-exporter")
+    guest.write("/etc/gpu-readiness-exporter/config.yaml", "workload: vm-passthrough")
+    guest.run(f"systemctl start {EXPORTER_UNIT}")
+    fetch = "timeout 10 wget -qO- http://127.0.0.1:10940/metrics"
+    for line in ('workload_info{workload="vm-passthrough",source="config"} 1', "gpus_expected 1"):
+        eventually(lambda line=line: line in guest.call(fetch)[1], line)
+    assert "127.0.0.1:10940" in guest.run("netstat -ltn")
+    process = show(guest, EXPORTER_UNIT, "MainPID")
+    guest.run(f"systemctl reload {EXPORTER_UNIT}; {fetch}")
+    assert show(guest, EXPORTER_UNIT, "MainPID") == process
+
+
+def test_vms_start_only_once_the_gpus_are_ready(guest, host):
+    configure(guest, DEFAULT_WORKLOAD="vm-passthrough")
+    guest.run("systemctl start --no-block vms")
+    journal = f"journalctl _PID=$(systemctl show --value --property=MainPID {WAIT_UNIT})"
+    eventually(lambda: "gpu_unbound" in guest.run(journal), "the cause in the journal")
+    assert show(guest, "vms", "ActiveState") == "inactive"
+    host.bind(T4, "vfio-pci")
+    eventually(lambda: show(guest, "vms", "ActiveState") == "active", "the VMs' start")
+    assert show(guest, WAIT_UNIT, "ActiveState") == "active"
+
+
+def test_the_wait_refuses_to_infer_a_workload_and_holds_no_vm(guest, host):
+    host.bind(T4, "vfio-pci")
+    guest.run("systemctl start vms")
+    assert show(guest, WAIT_UNIT, "ExecMainStatus") == "2"
+
+
+def test_a_dead_gpu_delays_the_vms_once_per_boot(guest, host):
+    configure(guest, DEFAULT_WORKLOAD="vm-passthrough")
+    shorter = f"/run/systemd/system/{WAIT_UNIT}.d"
+    guest.run(
+        f"mkdir -p {shorter}; printf '[Service]\\nTimeoutStartSec=2s\\n' >{shorter}/test.conf; systemctl daemon-reload"
+    )
+    try:
+        guest.run("systemctl start vms")
+        assert show(guest, WAIT_UNIT, "Result") == "timeout"
+        first = show(guest, WAIT_UNIT, "ExecMainPID")
+        guest.run("systemctl stop vms; systemctl start vms")
+        assert show(guest, WAIT_UNIT, "ExecMainPID") == first
+    finally:
+        guest.run(f"rm -r {shorter}; systemctl daemon-reload")
+    assert show(guest, WAIT_UNIT, "TimeoutStartUSec") == "6min"

@@ -1,0 +1,109 @@
+"""Which values the chart takes, and which it refuses."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from deploy.chart import CHART, HELM, HELM_3, ON, OPTIONS, render, template
+from harness import EXPORTER, demo_hosts, run
+
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())["properties"]
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_lint_is_clean(option, tmp_path):
+    (tmp_path / "values.json").write_text(json.dumps(OPTIONS[option]))
+    report = run(HELM, "lint", "--strict", "--kube-version=1.34.0", "--values", tmp_path / "values.json", CHART)
+    assert "WARNING" not in report
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_helm_3_renders_what_helm_4_does(option):
+    assert render(OPTIONS[option], helm=HELM_3) == render(OPTIONS[option])
+
+
+def test_the_options_cover_every_value():
+    def paths(values, depth=3):
+        for key, value in values.items():
+            yield (key,)
+            if isinstance(value, dict) and depth > 1:
+                yield from ((key, *rest) for rest in paths(value, depth - 1))
+
+    # What these hold is Kubernetes' own, and passes through whole.
+    opaque = {"resources", "updateStrategy", "securityContext", "containerSecurityContext", "labels"}
+    offered = {path for path in paths(yaml.safe_load((CHART / "values.yaml").read_text())) if not opaque & {*path[:-1]}}
+    assert offered - {path for values in OPTIONS.values() for path in paths(values)} == set()
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"gate": ON}, "gate"),
+        ({"nvml": {"enable": True}}, "enable"),
+        ({"nvml": {"enabled": "false"}}, "/nvml/enabled"),
+        ({"demo": None}, "demo"),
+        ({"demo": {"host": "h100"}}, "/demo/host"),
+        ({"defaultWorkload": "vgpu"}, "/defaultWorkload"),
+        ({"service": {"port": 80}}, "/service/port"),
+        ({"image": {"tag": 1.10}}, "/image/tag"),
+        ({"image": {"digest": "abc"}}, "/image/digest"),
+        ({"nodeSelector": {"gpu": True}}, "/nodeSelector/gpu"),
+        ({"prometheus": {"monitor": {"interval": "30"}}}, "/prometheus/monitor/interval"),
+        ({"gpuOperatorGate": {"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}}}, "maxSurge"),
+        ({"config": {"expectGpus": 8}}, "expectGpus"),
+        ({"config": {"workload": "ignore"}}, "/config/workload"),
+        ({"config": {"skip_checks": ["gpus"]}}, "/config/skip_checks/0"),
+        ({"config": {"gpus": [{"role": "ignore"}]}}, "/config/gpus/0"),
+        ({"config": {"gpus": [{"device_id": 1e30, "role": "ignore"}]}}, "/config/gpus/0/device_id"),
+        ({"config": {"gpus": [{"pci_address": "41:00", "role": "ignore"}]}}, "/config/gpus/0/pci_address"),
+    ],
+)
+def test_the_schema_refuses_a_bad_value_by_name(values, named):
+    done = template(values)
+    assert done.returncode != 0
+    assert named in done.stderr.partition("schema(s)")[2]
+
+
+@pytest.mark.parametrize(
+    ("values", "advice"),
+    [
+        ({"demo": ON, "nodeCondition": ON}, "turn off nodeCondition.enabled"),
+        ({"demo": ON, "nvml": ON}, "turn off nvml.enabled"),
+        ({"prometheus": {"monitor": ON, "podMonitor": ON}}, "enable one"),
+        ({"hostNetwork": True, "networkPolicy": ON}, "does not cover pods with hostNetwork"),
+        ({"gpuOperatorGate": ON, "config": {"require_vgpu_devices": False}}, "remove config.require_vgpu_devices"),
+        ({"gpuOperatorGate": ON, "extraArgs": ["--workload-file", "/role"]}, "remove --workload-file"),
+        ({"extraArgs": ["--nvml=auto"]}, "from nvml.enabled"),
+        ({"env": {"GPU_READINESS_WEB_LISTEN_ADDRESS": ":9000"}}, "from service.port"),
+    ],
+)
+def test_values_that_contradict_each_other_are_refused_with_the_fix(values, advice):
+    done = template(values)
+    assert done.returncode != 0
+    assert advice in done.stderr
+
+
+def test_only_the_gate_needs_a_kubernetes_with_sidecars():
+    assert "needs Kubernetes 1.29" in template(OPTIONS["gate"], "--kube-version=1.28.9").stderr
+    assert render(OPTIONS["gate"], "--kube-version=1.29.0-eks-5e0fdde")
+    assert render({}, "--kube-version=1.26.0")
+
+
+def test_the_schema_offers_the_binarys_demo_hosts():
+    assert sorted(SCHEMA["demo"]["properties"]["host"]["enum"]) == sorted(demo_hosts())
+
+
+@pytest.mark.parametrize(
+    ("flag", "choices"),
+    [
+        ("--default-workload", [role for role in SCHEMA["defaultWorkload"]["enum"] if role]),
+        ("--workload", SCHEMA["config"]["properties"]["workload"]["enum"]),
+        ("--fabric-mode", SCHEMA["config"]["properties"]["fabric_mode"]["enum"]),
+        ("--skip-check", SCHEMA["config"]["properties"]["skip_checks"]["items"]["enum"]),
+    ],
+)
+def test_the_schema_offers_the_binarys_choices(flag, choices):
+    offered = re.search(rf"{flag} <.*?possible values: ([^]]*)\]", run(EXPORTER, "-h"), re.DOTALL)[1]
+    assert sorted(re.split(r",\s+", offered)) == sorted(choices)
