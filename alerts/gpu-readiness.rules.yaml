@@ -28,7 +28,8 @@ groups:
       - record: node:gpu_readiness_up:max
         expr: |
           max by (cluster, job, namespace, node) (
-            instance:gpu_readiness_node:info * on (cluster, job, instance) group_left max by (cluster, job, instance) (up)
+            instance:gpu_readiness_node:info
+            * on (cluster, job, instance) group_left max by (cluster, job, instance) (up)
           )
 
       # Nodes that are still part of the fleet. The window spans the gap between two pods.
@@ -92,11 +93,13 @@ groups:
             unless on (cluster, job, node) time() - node:gpu_readiness_start_timestamp_seconds:max > 1440 * 60
           )
 
+      # Losing a role is no change of role: an inferred one goes with the very binding that broke.
       - record: node_role:gpu_readiness_gpu_info:count
         expr: |
           count by (cluster, job, namespace, node, role) (
             group by (cluster, job, namespace, node, role, pci_address) (
-              gpu_readiness_gpu_info * on (cluster, job, instance) group_left (node) instance:gpu_readiness_node:info
+              gpu_readiness_gpu_info{role!=""}
+              * on (cluster, job, instance) group_left (node) instance:gpu_readiness_node:info
             )
           )
 
@@ -136,11 +139,12 @@ groups:
             * on (cluster, job, instance) group_left (node) instance:gpu_readiness_node:info
           )
 
-      # nvml is left out: a healthy host need not have the library. The second half spans a restart.
+      # A healthy host need not have NVML, visible processes or a valid Fabric Manager file; where a role
+      # needs the last two, their failure closes a gate. The second half spans a restart.
       - record: node_source:gpu_readiness_source_success:failing
         expr: |
           group by (cluster, job, namespace, node, source) (
-            (gpu_readiness_source_success{source!="nvml"} == 0)
+            (gpu_readiness_source_success{source!~"nvml|processes|fabric_config"} == 0)
             * on (cluster, job, instance) group_left (node) instance:gpu_readiness_node:info
           )
           or (
@@ -167,7 +171,10 @@ groups:
       - alert: GPUReadinessGPUMissing
         expr: |
           node_gpu:gpu_readiness_finding:paged{reason=~"no_gpus|gpu_missing"}
-          or (node_gpu:gpu_readiness_finding:lost and on (cluster, job, node) last_over_time(node:gpu_readiness_ready:min[5m]) == 1)
+          or (
+            node_gpu:gpu_readiness_finding:lost
+            and on (cluster, job, node) last_over_time(node:gpu_readiness_ready:min[5m]) == 1
+          )
         for: 1m
         labels:
           severity: warning
@@ -175,7 +182,7 @@ groups:
           summary: A GPU is missing from the PCI bus.
           description: >-
             {{ $labels.node }} lacks {{ or $labels.pci_address "a GPU" }} ({{ $labels.reason }}).
-            Power-cycle the node, which stops its workloads, or declare the new count with --expect-gpus.
+            Look for the cause in dmesg, or declare the new count with --expect-gpus.
           runbook_url: https://github.com/gpu-readiness-exporter/gpu-readiness-exporter/blob/main/docs/runbooks/GPUReadinessGPUMissing.md
 
       - alert: GPUReadinessModuleNotLoaded
@@ -235,7 +242,7 @@ groups:
           summary: A GPU has no IOMMU group that a VM can use.
           description: >-
             {{ $labels.pci_address }} on {{ $labels.node }} has no usable IOMMU group ({{ $labels.reason }}).
-            Turn the IOMMU on, and take the group's other devices off their host drivers.
+            It needs the IOMMU on, and no other device of its group on a host driver.
           runbook_url: https://github.com/gpu-readiness-exporter/gpu-readiness-exporter/blob/main/docs/runbooks/GPUReadinessIOMMUGroupUnusable.md
 
       - alert: GPUReadinessFabricManagerDown
@@ -355,22 +362,23 @@ groups:
               | query | sortByLabel "reason" | sortByLabel "pci_address" }}
             {{- $at := .Labels.pci_address }}{{ $r := .Labels.reason }}
             {{ or $at "node" }}: {{ $r }}. Fix:
-            {{- if eq $r "no_gpus" "gpu_missing" }} look for PCI errors in dmesg, then power-cycle the node (stops its workloads).
+            {{- if eq $r "no_gpus" }} see whether `lspci -d 10de:` lists a GPU, and that not all are ignored.
+            {{- else if eq $r "gpu_missing" }} look for the cause in dmesg; if it was removed on purpose, ignore it or lower --expect-gpus.
             {{- else if eq $r "annotation_invalid" }} correct the Node's gpu-readiness/ annotations.
-            {{- else if eq $r "workload_undeclared" }} declare the role with --workload or the nvidia.com/gpu.workload.config label.
+            {{- else if eq $r "workload_undeclared" }} declare the role with --workload or the nvidia.com/gpu.workload.config label, which the exporter must be able to read.
             {{- else if eq $r "module_not_loaded" }} run `modprobe nvidia`, or mend the driver pod.
             {{- else if eq $r "vgpu_module_not_loaded" }} run `modprobe nvidia_vgpu_vfio`; only the vGPU host driver has it.
             {{- else if eq $r "vgpu_daemon_not_running" }} start nvidia-vgpu-mgr.
             {{- else if eq $r "processes_not_visible" }} give the exporter the host's /proc.
-            {{- else if eq $r "gpu_unbound" "wrong_driver" "pf_on_stub" }} bind {{ $at }} to
+            {{- else if eq $r "gpu_unbound" "wrong_driver" }} bind {{ $at }} to
               {{- if eq .Labels.check "vfio_binding" }} vfio-pci{{ else }} nvidia{{ end }} (stops whatever uses it).
             {{- else if eq $r "nvml_version_mismatch" }} reboot, so that the module matches the libraries (stops its workloads).
             {{- else if eq $r "gpu_lost" }} look for Xid errors in dmesg, then power-cycle the node (stops its workloads).
             {{- else if eq $r "iommu_disabled" }} turn the IOMMU on in the firmware and on the kernel command line (needs a reboot).
             {{- else if eq $r "vfs_left_enabled" }} run `sriov-manage -d {{ $at }}` (stops its vGPUs), then bind it to vfio-pci.
-            {{- else if eq $r "iommu_group_not_viable" }} bind the other devices in /sys/bus/pci/devices/{{ $at }}/iommu_group/devices to vfio-pci.
+            {{- else if eq $r "iommu_group_not_viable" }} unbind the others in /sys/bus/pci/devices/{{ $at }}/iommu_group/devices if the host can spare them, or move the card.
             {{- else if eq $r "sriov_unavailable" }} turn SR-IOV on in the firmware, and the GPU's display mode off (needs a reboot).
-            {{- else if eq $r "vfs_disabled" }} run `sriov-manage -e {{ $at }}`.
+            {{- else if eq $r "vfs_disabled" "pf_on_stub" }} run `sriov-manage -e {{ $at }}`.
             {{- else if eq $r "vfs_incomplete" "vfs_not_bound" }} run `sriov-manage -d {{ $at }}`, then `-e` (stops its vGPUs).
             {{- else if eq $r "parents_missing" "parents_incomplete" }} run nvidia-vgpud again.
             {{- else if eq $r "no_vgpu_devices" }} create vGPUs on {{ $at }}.
@@ -379,7 +387,8 @@ groups:
             {{- else if eq $r "fabric_config_missing" "fabric_config_invalid" }} correct fabricmanager.cfg, or name it with --fabric-config.
             {{- else if eq $r "fabric_mode_mismatch" }} set FABRIC_MODE for the role and restart Fabric Manager (disturbs NVLink users).
             {{- else if eq $r "fabric_restart_needed" }} restart Fabric Manager (disturbs NVLink users).
-            {{- else if eq $r "fabric_manager_not_running" "nvlsm_not_running" }} start nvidia-fabricmanager.
+            {{- else if eq $r "fabric_manager_not_running" }} start nvidia-fabricmanager.
+            {{- else if eq $r "nvlsm_not_running" }} install nvlsm, load ib_umad and restart Fabric Manager (disturbs NVLink users).
             {{- else if eq $r "sysfs_unreadable" }} give the exporter the host's /sys, readable.
             {{- else if eq $r "scan_stale" }} look in dmesg for a hung driver or mount.
             {{- else }} run `gpu-readiness-exporter check` on the node.

@@ -4,14 +4,15 @@ from grafana import SELECTED, Json, color, dashboard, graph, metric, stat, table
 
 READY = metric("ready")
 BLOCKING = metric("finding", 'blocking="true"')
-NAMES = metric("node_info")
+# Grouped, because two pods that overlap can share an instance, and a join allows only one.
+NAMES = f"group by (job, instance, nodename) ({metric('node_info')})"
 MARKED_NAMES = (
     f'(label_replace({NAMES} and on (job, instance) {metric("simulated")} == 1, "mark", "(simulated)", "", "")'
     f" or on (job, instance) {NAMES})"
 )
 # A target that is down has no series of its own. The rules, where loaded, know its name for longer.
 SILENT = (
-    f"(last_over_time({NAMES}[1h]) or on (job, instance)"
+    f"(last_over_time({metric('node_info')}[1h]) or on (job, instance)"
     f' label_replace(instance:gpu_readiness_node:info{{{SELECTED}}}, "nodename", "$1", "node", "(.*)"))'
     f" and on (job, instance) up{{{SELECTED}}} == 0"
 )
@@ -66,7 +67,10 @@ TROUBLE = table(
         "Check": "check",
         "Reason": "reason",
         "Host": by_node(
-            f"{BLOCKING} * on (job, instance) group_left {metric('simulated')}", "pci_address", "check", "reason"
+            f"{BLOCKING} * on (job, instance) group_left max by (job, instance) ({metric('simulated')})",
+            "pci_address",
+            "check",
+            "reason",
         ),
     },
     {"Node": link("${__value.raw}"), "Reason": color("red"), "Host": HOST},
@@ -104,12 +108,13 @@ NODES = table(
         "Node": "nodename",
         "Role": "workload",
         "GPUs": by_node(
-            f"{metric('gpus')} * on (job, instance) group_left (workload) {metric('workload_info')}", "workload"
+            f"{metric('gpus')} * ignoring (workload, source) group_left (workload) {metric('workload_info')}",
+            "workload",
         ),
-        "GPUs ready": by_node(f"sum by (job, instance) ({metric('gpu_ready')})"),
+        "GPUs ready": by_node(f"sum without (pci_address) ({metric('gpu_ready')})"),
         "Driver": "version",
         "Host": by_node(
-            f"{metric('simulated')} * on (job, instance) group_left (version) {metric('driver_info')}"
+            f"{metric('simulated')} * ignoring (version) group_left (version) {metric('driver_info')}"
             f" or on (job, instance) {metric('simulated')}",
             "version",
         ),

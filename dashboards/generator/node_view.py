@@ -84,9 +84,8 @@ GPUS = table(
         "Model": "model",
         "Role": "role",
         "Driver": "driver",
-        "Ready": f"max by (pci_address, model, role, driver) ({metric('gpu_info')}"
-        f" * on (job, instance, pci_address) group_left {metric('gpu_ready')}"
-        f" or on (job, instance, pci_address) {metric('gpu_info')} * 2)",
+        "Ready": f"{by_gpu('gpu_info', 'model', 'role', 'driver')} * on (pci_address) group_left"
+        f" ({by_gpu('gpu_ready')} or {by_gpu('gpu_info')} * 2)",
         "VFIO bound": by_gpu("vfio_bound"),
         "Host vGPU mode": "mode",
         "Mode from": "source",
@@ -94,9 +93,8 @@ GPUS = table(
         "VFs expected": by_gpu("sriov_vfs_expected"),
         "mdev parents": by_gpu("mdev_parents"),
         "Vendor-VFIO VFs": by_gpu("vendor_vfio_vfs"),
-        "vGPUs": f"max by (pci_address, mode, source) ({metric('host_vgpu_mode')}"
-        f" * on (job, instance, pci_address) group_left sum without (vgpu_type) ({metric('vgpu_devices')})"
-        f" or {metric('host_vgpu_mode')} * 0)",
+        "vGPUs": f"{by_gpu('host_vgpu_mode', 'mode', 'source')} * on (pci_address) group_left"
+        f" (sum by (pci_address) ({by_gpu('vgpu_devices', 'vgpu_type')}) or {by_gpu('gpu_info')} * 0)",
     },
     {"Ready": words(("no", "red"), ("yes", "green"), ("ignored", "text")), "VFIO bound": YES_NO},
     empty="No GPU is reported",

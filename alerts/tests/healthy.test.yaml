@@ -1,0 +1,128 @@
+# Healthy hosts fire nothing, at any severity, in an hour.
+rule_files: [../gpu-readiness.rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a T4 with 0 of 16 VFs
+    interval: 1m
+    input_series:
+      - &up
+        series: up{job="gpus", instance="a:10940"}
+        values: 1x120
+      - &name
+        series: gpu_readiness_node_info{job="gpus", instance="a:10940", nodename="gpu-07"}
+        values: 1x120
+      - &ready
+        series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 1x120
+      - series: gpu_readiness_sriov_vfs_enabled{job="gpus", instance="a:10940", pci_address="0000:41:00.0"}
+        values: 0x120
+      - series: gpu_readiness_sriov_vfs_capacity{job="gpus", instance="a:10940", pci_address="0000:41:00.0"}
+        values: 16x120
+      - series: gpu_readiness_sriov_vfs_expected{job="gpus", instance="a:10940", pci_address="0000:41:00.0"}
+        values: 0x120
+    promql_expr_test: &silent
+      - eval_time: 1h
+        expr: count_over_time(ALERTS{alertstate="firing"}[1h])
+        exp_samples: []
+
+  - name: a vendor-VFIO host with no mdev parents
+    interval: 1m
+    input_series:
+      - *up
+      - *name
+      - *ready
+      - series: gpu_readiness_mdev_parents{job="gpus", instance="a:10940", pci_address="0000:41:00.0"}
+        values: 0x120
+      - series: gpu_readiness_vendor_vfio_vfs{job="gpus", instance="a:10940", pci_address="0000:41:00.0"}
+        values: 32x120
+    promql_expr_test: *silent
+
+  - name: a passthrough node with no nvidia module and unused NVSwitches
+    interval: 1m
+    input_series:
+      - *up
+      - *name
+      - *ready
+      - series: gpu_readiness_module_loaded{job="gpus", instance="a:10940", module="nvidia"}
+        values: 0x120
+      - series: gpu_readiness_fabric_manager_running{job="gpus", instance="a:10940"}
+        values: 0x120
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="nvswitch_binding", reason="nvswitches_unused", blocking="false"}
+        values: 1x120
+    promql_expr_test: *silent
+
+  - name: a full GPU
+    interval: 1m
+    input_series:
+      - *up
+      - *name
+      - *ready
+      - series: gpu_readiness_mdev_parents{job="gpus", instance="a:10940", pci_address="0000:41:00.0"}
+        values: 16x120
+      - series: gpu_readiness_vgpu_devices{job="gpus", instance="a:10940", pci_address="0000:41:00.0", vgpu_type="NVIDIA A100-2Q"}
+        values: 16x120
+    promql_expr_test: *silent
+
+  - name: vGPUs that come and go with their VMs
+    interval: 1m
+    input_series:
+      - *up
+      - *name
+      - *ready
+      - series: gpu_readiness_gate_transitions_total{job="gpus", instance="a:10940", gate="vgpu-devices"}
+        values: 0+1x120
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="vgpu_devices", reason="no_vgpu_devices", blocking="false", pci_address="0000:41:00.0"}
+        values: 1x39 stale 1 stale 1x77
+    promql_expr_test: *silent
+
+  - name: an ignored GPU that is unbound, and then gone
+    interval: 1m
+    input_series:
+      - *up
+      - *name
+      - *ready
+      - series: gpu_readiness_gpu_info{job="gpus", instance="a:10940", pci_address="0000:41:00.0", role="ignore"}
+        values: 1x39 stale
+      - series: gpu_readiness_vfio_bound{job="gpus", instance="a:10940", pci_address="0000:41:00.0"}
+        values: 0x39 stale
+      - series: gpu_readiness_gpus{job="gpus", instance="a:10940"}
+        values: 2x39 1x80
+    promql_expr_test: *silent
+
+  - name: a host with no NVML library
+    interval: 1m
+    input_series:
+      - *up
+      - *name
+      - *ready
+      - series: gpu_readiness_source_success{job="gpus", instance="a:10940", source="nvml"}
+        values: 0x120
+    promql_expr_test: *silent
+
+  - name: full passthrough with hidden processes and a junk Fabric Manager file
+    interval: 1m
+    input_series:
+      - *up
+      - *name
+      - *ready
+      - series: gpu_readiness_source_success{job="gpus", instance="a:10940", source="processes"}
+        values: 0x120
+      - series: gpu_readiness_source_success{job="gpus", instance="a:10940", source="fabric_config"}
+        values: 0x120
+    promql_expr_test: *silent
+
+  - name: a node in its first minutes of provisioning
+    interval: 1m
+    input_series:
+      - *up
+      - *name
+      - series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 0x24 1x95
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="nvidia_module", reason="module_not_loaded", blocking="true"}
+        values: 1x14 stale
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="sriov_vfs", reason="vfs_disabled", blocking="true", pci_address="0000:41:00.0"}
+        values: _x15 1x9 stale
+      - series: gpu_readiness_gate_transitions_total{job="gpus", instance="a:10940", gate="vgpu-manager"}
+        values: 0+1x6 6x17 7x95
+    promql_expr_test: *silent

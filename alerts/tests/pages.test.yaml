@@ -1,0 +1,193 @@
+# Which page a node gets, when, and what it says. One value is one minute; `1x9` is ten of them.
+rule_files: [../gpu-readiness.rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a node that never becomes ready pages after 30 minutes, until it does
+    interval: 1m
+    input_series:
+      - series: up{job="gpus", instance="a:10940"}
+        values: 1x120
+      - series: gpu_readiness_node_info{job="gpus", instance="a:10940", nodename="gpu-07"}
+        values: 1x120
+      - series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 0x39 1x80
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="sriov_vfs", reason="vfs_disabled", blocking="true", pci_address="0000:41:00.0"}
+        values: 1x39 stale
+    alert_rule_test:
+      - {eval_time: 29m, alertname: GPUReadinessNodeNotReady, exp_alerts: []}
+      - eval_time: 31m
+        alertname: GPUReadinessNodeNotReady
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, node: gpu-07}
+            exp_annotations:
+              summary: A node has not been ready for longer than provisioning takes.
+              description: |-
+                gpu-07 cannot serve its GPUs.
+                0000:41:00.0: vfs_disabled. Fix: run `sriov-manage -e 0000:41:00.0`.
+              runbook_url: https://github.com/gpu-readiness-exporter/gpu-readiness-exporter/blob/main/docs/runbooks/GPUReadinessNodeNotReady.md
+      - {eval_time: 39m, alertname: GPUReadinessNodeRegressed, exp_alerts: []}
+      - {eval_time: 40m, alertname: GPUReadinessNodeNotReady, exp_alerts: []}
+
+  - name: a node that was ready pages after 5 minutes, and not again after 30
+    interval: 1m
+    input_series:
+      - series: up{job="gpus", instance="a:10940"}
+        values: 1x120
+      - series: gpu_readiness_node_info{job="gpus", instance="a:10940", nodename="gpu-07"}
+        values: 1x120
+      - series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 1x9 0x49 1x60
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="nvidia_binding", reason="gpu_unbound", blocking="true", pci_address="0000:41:00.0"}
+        values: _x10 1x49 stale
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="nvidia_module", reason="module_not_loaded", blocking="true"}
+        values: _x10 1x49 stale
+    alert_rule_test:
+      - {eval_time: 14m, alertname: GPUReadinessNodeRegressed, exp_alerts: []}
+      - eval_time: 16m
+        alertname: GPUReadinessNodeRegressed
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, node: gpu-07}
+            exp_annotations:
+              summary: A node that was ready can no longer serve its GPUs.
+              description: |-
+                gpu-07 cannot serve its GPUs.
+                node: module_not_loaded. Fix: run `modprobe nvidia`, or mend the driver pod.
+                0000:41:00.0: gpu_unbound. Fix: bind 0000:41:00.0 to nvidia (stops whatever uses it).
+              runbook_url: https://github.com/gpu-readiness-exporter/gpu-readiness-exporter/blob/main/docs/runbooks/GPUReadinessNodeRegressed.md
+      - {eval_time: 59m, alertname: GPUReadinessNodeNotReady, exp_alerts: []}
+      - {eval_time: 60m, alertname: GPUReadinessNodeRegressed, exp_alerts: []}
+
+  - name: a changing reason neither delays the page nor repeats it
+    interval: 1m
+    input_series:
+      - series: up{job="gpus", instance="a:10940"}
+        values: 1x120
+      - series: gpu_readiness_node_info{job="gpus", instance="a:10940", nodename="gpu-07"}
+        values: 1x120
+      - series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 0x120
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="vgpu_module", reason="vgpu_module_not_loaded", blocking="true"}
+        values: 1x19 stale
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="sriov_vfs", reason="vfs_disabled", blocking="true", pci_address="0000:41:00.0"}
+        values: _x20 1x19 stale
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="vgpu_parents", reason="parents_missing", blocking="true", pci_address="0000:41:00.0"}
+        values: _x40 1x80
+    alert_rule_test:
+      - eval_time: 41m
+        alertname: GPUReadinessNodeNotReady
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, node: gpu-07}
+            exp_annotations:
+              summary: A node has not been ready for longer than provisioning takes.
+              description: |-
+                gpu-07 cannot serve its GPUs.
+                0000:41:00.0: parents_missing. Fix: run nvidia-vgpud again.
+              runbook_url: https://github.com/gpu-readiness-exporter/gpu-readiness-exporter/blob/main/docs/runbooks/GPUReadinessNodeNotReady.md
+    promql_expr_test:
+      - eval_time: 30m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeNotReady"}', value: 1}
+      # A page that had ended and begun again would have a second start time.
+      - eval_time: 1h
+        expr: sum by (alertname) (changes(ALERTS_FOR_STATE{alertname="GPUReadinessNodeNotReady"}[1h]) + 1)
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeNotReady"}', value: 1}
+
+  - name: a reason that these rules do not know still pages, and advice is left out
+    interval: 1m
+    input_series:
+      - series: up{job="gpus", instance="a:10940"}
+        values: 1x120
+      - series: gpu_readiness_node_info{job="gpus", instance="a:10940", nodename="gpu-07"}
+        values: 1x120
+      - series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 0x120
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="new_check", reason="new_reason", blocking="true", pci_address="0000:41:00.0"}
+        values: 1x120
+      - series: gpu_readiness_finding{job="gpus", instance="a:10940", check="vgpu_devices", reason="no_vgpu_devices", blocking="false", pci_address="0000:41:00.0"}
+        values: 1x120
+    alert_rule_test:
+      - eval_time: 31m
+        alertname: GPUReadinessNodeNotReady
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, node: gpu-07}
+            exp_annotations:
+              summary: A node has not been ready for longer than provisioning takes.
+              description: |-
+                gpu-07 cannot serve its GPUs.
+                0000:41:00.0: new_reason. Fix: run `gpu-readiness-exporter check` on the node.
+              runbook_url: https://github.com/gpu-readiness-exporter/gpu-readiness-exporter/blob/main/docs/runbooks/GPUReadinessNodeNotReady.md
+
+  - name: a second fault after a mend waits its own 5 minutes
+    interval: 1m
+    input_series:
+      - series: up{job="gpus", instance="a:10940"}
+        values: 1x120
+      - series: gpu_readiness_node_info{job="gpus", instance="a:10940", nodename="gpu-07"}
+        values: 1x120
+      - series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 1x9 0x9 1x0 0x99
+    promql_expr_test:
+      - eval_time: 19m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeRegressed"}', value: 1}
+      - eval_time: 25m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 27m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeRegressed"}', value: 1}
+
+  - name: a page outlasts the cordon and the reboot that follow it
+    interval: 1m
+    input_series:
+      - series: up{job="gpus", instance="a:10940"}
+        values: 1x29 0x39 1x50
+      - series: gpu_readiness_node_info{job="gpus", instance="a:10940", nodename="gpu-07"}
+        values: 1x29 stale _x39 1x50
+      - series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 1x9 0x19 stale _x39 0x9 1x40
+      - series: gpu_readiness_maintenance{job="gpus", instance="a:10940"}
+        values: 0x19 1x9 stale _x39 1x50
+    promql_expr_test:
+      - eval_time: 29m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeRegressed"}', value: 1}
+      - eval_time: 79m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeRegressed"}', value: 1}
+      - eval_time: 80m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      # A page that had ended and begun again would have a second start time.
+      - eval_time: 80m
+        expr: sum by (alertname) (changes(ALERTS_FOR_STATE{alertname="GPUReadinessNodeRegressed"}[80m]) + 1)
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeRegressed"}', value: 1}
+
+  - name: a page ends when its node leaves the fleet
+    interval: 1m
+    input_series:
+      - series: up{job="gpus", instance="a:10940"}
+        values: 1x19 stale
+      - series: gpu_readiness_node_info{job="gpus", instance="a:10940", nodename="gpu-07"}
+        values: 1x19 stale
+      - series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 1x9 0x9 stale
+    promql_expr_test:
+      - eval_time: 23m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeRegressed"}', value: 1}
+      - eval_time: 26m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 1h
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
