@@ -84,7 +84,7 @@ GPUS = table(
         "Model": "model",
         "Role": "role",
         "Driver": "driver",
-        "Ready": f"{by_gpu('gpu_info', 'model', 'role', 'driver')} * on (pci_address) group_left"
+        "Ready": f"{by_gpu('gpu_info', 'model', 'role', 'driver')} * on (pci_address) group_left ()"
         f" ({by_gpu('gpu_ready')} or {by_gpu('gpu_info')} * 2)",
         "VFIO bound": by_gpu("vfio_bound"),
         "Host vGPU mode": "mode",
@@ -93,7 +93,7 @@ GPUS = table(
         "VFs expected": by_gpu("sriov_vfs_expected"),
         "mdev parents": by_gpu("mdev_parents"),
         "Vendor-VFIO VFs": by_gpu("vendor_vfio_vfs"),
-        "vGPUs": f"{by_gpu('host_vgpu_mode', 'mode', 'source')} * on (pci_address) group_left"
+        "vGPUs": f"{by_gpu('host_vgpu_mode', 'mode', 'source')} * on (pci_address) group_left ()"
         f" (sum by (pci_address) ({by_gpu('vgpu_devices', 'vgpu_type')}) or {by_gpu('gpu_info')} * 0)",
     },
     {"Ready": words(("no", "red"), ("yes", "green"), ("ignored", "text")), "VFIO bound": YES_NO},

@@ -1,0 +1,57 @@
+"""For each cause alert, a demo host, its role, and a way to break its files."""
+
+import os
+import shutil
+
+from monitoring.nodes import replace
+
+
+def lose_a_vf(node):
+    (node.gpu / "virtfn0").unlink()
+
+
+def unload_the_module(node):
+    shutil.rmtree(node.root / "sys/module/nvidia")
+
+
+def unregister_a_vf(node):
+    shutil.rmtree(node.gpu / "virtfn5/nvidia")
+
+
+def unbind_the_gpu(node):
+    (node.gpu / "driver").unlink()
+
+
+def turn_the_iommu_off(node):
+    (node.gpu / "iommu_group").unlink()
+
+
+def end_fabric_manager(node):
+    (name,) = (path for path in node.root.glob("proc/*/comm") if path.read_text().startswith("nv-fabric"))
+    shutil.rmtree(name.parent)
+
+
+def reset_the_fabric_mode(node):
+    replace(node.root / "usr/share/nvidia/nvswitch/fabricmanager.cfg", "FABRIC_MODE=0\n")
+
+
+def hang_a_read(node):
+    os.mkfifo(node.folder / "fifo")
+    (node.folder / "fifo").rename(node.gpu / "vendor")
+
+
+def pull_the_gpu(node):
+    node.gpu.unlink()
+
+
+CAUSES = {
+    "GPUMissing": ("hgx", "vm-passthrough", pull_the_gpu),
+    "ModuleNotLoaded": ("container", "container", unload_the_module),
+    "VFsMissing": ("l40s", "vm-vgpu", lose_a_vf),
+    "VGPUParentsMissing": ("l40s", "vm-vgpu", unregister_a_vf),
+    "VFIOBindingLost": ("hgx", "vm-passthrough", unbind_the_gpu),
+    "IOMMUGroupUnusable": ("hgx", "vm-passthrough", turn_the_iommu_off),
+    "FabricManagerDown": ("hgx", "vm-passthrough", end_fabric_manager),
+    "FabricModeWrong": ("hgx", "vm-passthrough", reset_the_fabric_mode),
+    "ScanStale": ("container", "container", hang_a_read),
+}

@@ -1,0 +1,123 @@
+"""The dashboards' queries, and every name in them and in the rules, against what real exporters serve."""
+
+import re
+import time
+
+import pytest
+
+from harness import demo_hosts, eventually, get
+from monitoring.nodes import Nodes, replace
+from monitoring.programs import DASHBOARDS, RULES, RULES_FILE, VERSIONS
+from monitoring.servers import Prometheus
+
+PANELS = [(view, panel) for view, dashboard in DASHBOARDS.items() for panel in dashboard["panels"]]
+each_panel = pytest.mark.parametrize(
+    ("view", "panel"), PANELS, ids=[f"{view}: {panel['title']}" for view, panel in PANELS]
+)
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    """Every demo, a node with what they lack, and two pods that share an instance, as in a rollout."""
+    with Nodes(tmp_path_factory.mktemp("nodes")) as nodes:
+        for host in demo_hosts():
+            nodes.demo(host, host)
+        odd = nodes.on_files("odd", "l40s", "vm-vgpu", "--kubernetes", "--expect-gpus=1")
+        replace(odd.config, "workload: vm-passthrough\n")
+        eventually(lambda: "\ngpu_readiness_role_last" in get(f"{odd.exporter.url}/metrics")[1], "the new role")
+        nodes.demo("dead", "t4")
+        nodes.publish({"targets": [nodes["passthrough"].exporter.address], "labels": {"pod": "second"}})
+        yield nodes
+
+
+@pytest.fixture(scope="module")
+def servers(nodes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prometheus")
+    servers = {
+        version: nodes.enter_context(Prometheus(folder / str(version), version, nodes.targets)) for version in VERSIONS
+    }
+    for server in servers.values():
+        everyone = f"count(last_over_time(gpu_readiness_node_info[1h])) > {len(nodes.by_name)}"
+        eventually(lambda s=server, expr=everyone: s.query(expr), "a scrape of every target")
+    nodes["dead"].stop()
+    dead = f'up{{instance="{nodes["dead"].exporter.address}"}} offset 2s == 0'
+    for server in servers.values():
+        eventually(lambda s=server: s.query(dead), "a failed scrape")
+    return servers
+
+
+@pytest.fixture(params=VERSIONS)
+def prometheus(request, servers):
+    return servers[request.param]
+
+
+def expand(text, **variables):
+    for name, value in {"__rate_interval": "10s", "__range": "5m", "job": ".+", **variables}.items():
+        text = text.replace(f"${name}", value)
+    return text
+
+
+def choices(prometheus, view, name, **variables):
+    """What Grafana would offer for a variable."""
+    (query,) = (variable["query"] for variable in DASHBOARDS[view]["templating"]["list"] if variable["name"] == name)
+    series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", expand(query, **variables)).groups()
+    return prometheus.api(f"v1/label/{label}/values", **{"match[]": series})["data"]
+
+
+def results(prometheus, view, target):
+    """The series of a query: for the whole fleet, or for each node in turn."""
+    selections = [".+"]
+    if view == "node":
+        nodes = choices(prometheus, view, "node")
+        selections = ["|".join(choices(prometheus, view, "instance", node=node)) for node in nodes]
+    # A count's fallback of 0 would pass for data.
+    expr = target["expr"].removesuffix(" or vector(0)")
+    now = time.time()
+    path, span = (
+        ("v1/query_range", {"start": now - 300, "end": now, "step": 1}) if target["range"] else ("v1/query", {})
+    )
+    answers = [prometheus.api(path, query=expand(expr, instance=instance), **span) for instance in selections]
+    assert [answer["warnings"] for answer in answers if "warnings" in answer] == []
+    return [series for answer in answers for series in answer["data"]["result"]]
+
+
+def labels_shown(panel):
+    """The labels that a panel's legends, links and columns name."""
+    names = {name for target in panel["targets"] for name in re.findall(r"{{(\w+)}}", target["legendFormat"])}
+    names.update(re.findall(r"__field\.labels\.(\w+)", str(panel["fieldConfig"])))
+    for step in panel.get("transformations", []):
+        names.update(name for name in step["options"].get("renameByName", {}) if not name.startswith("Value"))
+    return names
+
+
+@each_panel
+def test_every_query_returns_data_with_the_labels_that_its_panel_shows(prometheus, view, panel):
+    labels = set()
+    for target in panel["targets"]:
+        found = results(prometheus, view, target)
+        assert found, target["expr"]
+        labels.update(name for series in found for name in series["metric"])
+    assert labels_shown(panel) <= labels
+
+
+def test_the_variables_lead_from_a_node_to_its_own_instance(prometheus, nodes):
+    assert choices(prometheus, "fleet", "job") == ["any-name"]
+    assert set(choices(prometheus, "node", "node")) == set(nodes.by_name)
+    assert choices(prometheus, "node", "instance", node="t4") == [nodes["t4"].exporter.address]
+
+
+def test_the_fleet_lists_each_node_once_with_its_state(prometheus, nodes):
+    (table,) = (panel for panel in DASHBOARDS["fleet"]["panels"] if panel["title"] == "All nodes")
+    (words,) = (setting["value"][0]["options"] for setting in table["fieldConfig"]["overrides"][0]["properties"][1:])
+    rows = results(prometheus, "fleet", table["targets"][0])
+    states = {row["metric"]["nodename"]: words[row["value"][1]]["text"] for row in rows}
+    assert len(rows) == len(nodes.by_name)
+    assert [states[name] for name in ("t4", "passthrough", "dead")] == ["ready", "not ready", "not answering"]
+
+
+def test_every_metric_that_a_rule_or_a_panel_names_exists(prometheus):
+    named = set(re.findall(r"[\w:]*gpu_readiness_[\w:]+", RULES_FILE.read_text() + str(DASHBOARDS)))
+    served = prometheus.api("v1/label/__name__/values")["data"]
+    recorded = [rule["record"] for rule in RULES if "record" in rule]
+    assert "gpu_readiness_ready" in named
+    assert named - {*served, *recorded} == set()
