@@ -1,0 +1,264 @@
+//! The command line's definition. The help, the man page and the completions are made from it.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValue, TypedValueParser};
+use clap::{Arg, ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint};
+use strum::VariantArray;
+
+use crate::http::client::BaseUrl;
+use crate::policy::{FabricModel, Role, config};
+use crate::simulation::scenarios::Scenario;
+use crate::text;
+use crate::verdict::{Check, Gate};
+
+/// Judges whether this host can give its NVIDIA GPUs to VMs and containers, and if not, says which GPU,
+/// why, and what fixes it.
+#[derive(Parser)]
+#[command(version, max_term_width = 120, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the exporter (the default)
+    Serve,
+    /// Judge the host once. Exits 0 if ready, 1 if not, 2 if unknown
+    Check(CheckArgs),
+    /// Block until the node is ready. Exits 0 then, or 1 on timeout
+    Wait(WaitArgs),
+    /// Keep GPU Operator's marker files true to an exporter's verdict
+    Markers(MarkersArgs),
+    /// Print a recording of the host's files, for `check --from`
+    Snapshot,
+    /// Run the exporter on a simulated host; needs no GPU and no root
+    Demo(DemoArgs),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// Take the exit status from this gate, not from the node
+    #[arg(long, value_parser = one_of(Gate::VARIANTS))]
+    pub gate: Option<Gate>,
+    /// The form of the verdict
+    #[arg(long, value_name = "FORM", default_value = "table")]
+    pub output: Output,
+    /// Judge a snapshot, not this host; `-` is standard input
+    #[arg(long, value_name = "SNAPSHOT")]
+    pub from: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct WaitArgs {
+    /// The exporter to ask, such as http://localhost:10940; without it, this host is judged directly
+    #[arg(long, value_name = "BASE")]
+    pub url: Option<BaseUrl>,
+    /// Wait for this gate, not for the node
+    #[arg(long, value_parser = one_of(Gate::VARIANTS))]
+    pub gate: Option<Gate>,
+    /// Give up after this long; 0 is never [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Once open, stay until stopped: a pod's main container must not end
+    #[arg(long)]
+    pub hold: bool,
+}
+
+#[derive(Args)]
+pub struct MarkersArgs {
+    /// The exporter to follow
+    #[arg(long, value_name = "BASE")]
+    pub url: BaseUrl,
+    /// The operator's folder, normally /run/nvidia/validations
+    #[arg(long, value_name = "DIR")]
+    pub status_dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct DemoArgs {
+    /// The host to simulate
+    #[arg(default_value = "a100", value_parser = one_of(Scenario::VARIANTS))]
+    pub host: Scenario,
+    /// Name the hosts
+    #[arg(long)]
+    pub list: bool,
+    /// Write the host's files to a new folder and exit; edit them, and judge them with --path.rootfs
+    #[arg(long, value_name = "DIR")]
+    pub write_to: Option<PathBuf>,
+}
+
+/// The flags of every command.
+#[derive(Args)]
+pub struct Flags {
+    #[command(flatten)]
+    pub intent: Intent,
+    #[command(flatten)]
+    pub paths: Paths,
+    #[command(flatten)]
+    pub running: Running,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "What the host is for")]
+pub struct Intent {
+    /// The role of every GPU that the config file gives none
+    #[arg(long, value_name = "ROLE", value_parser = one_of(&Role::WORKLOADS))]
+    pub workload: Option<Role>,
+    /// The role when neither a flag, the config file, the Node's label nor the workload file names one
+    #[arg(long, value_name = "ROLE", value_parser = one_of(&Role::WORKLOADS))]
+    pub default_workload: Option<Role>,
+    /// A YAML file with per-GPU roles; reloaded when it changes
+    #[arg(long = "config.file", value_name = "FILE")]
+    pub config_file: Option<PathBuf>,
+    /// Read the role and annotations of this Kubernetes Node
+    #[arg(long)]
+    pub kubernetes: bool,
+    /// Fail with fewer GPUs than this
+    #[arg(long, value_name = "COUNT")]
+    pub expect_gpus: Option<u16>,
+    /// Who drives the NVSwitches, if there are any [default: auto]
+    #[arg(long, value_name = "MODEL", value_parser = one_of(FabricModel::VARIANTS))]
+    pub fabric_mode: Option<FabricModel>,
+    /// Count the vgpu-devices gate toward the node's readiness
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = config::parse_switch)]
+    pub require_vgpu_devices: Option<bool>,
+    /// Make a check not applicable; repeat it, or separate names with commas
+    #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = one_of(&Check::skippable()))]
+    pub skip_check: Vec<Check>,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Where the host is")]
+pub struct Paths {
+    /// The host's root file system [default: /]
+    #[arg(long = "path.rootfs", value_name = "DIR")]
+    pub rootfs: Option<PathBuf>,
+    /// The host's sysfs [default: sys under the root]
+    #[arg(long = "path.sysfs", value_name = "DIR")]
+    pub sysfs: Option<PathBuf>,
+    /// The host's procfs [default: proc under the root]
+    #[arg(long = "path.procfs", value_name = "DIR")]
+    pub procfs: Option<PathBuf>,
+    /// The driver container's root, as a host path [default: /run/nvidia/driver]
+    #[arg(long = "path.driver-root", value_name = "DIR")]
+    pub driver_root: Option<PathBuf>,
+    /// The host file that names the role; empty for none [default: /run/nvidia/validations/workload-type]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub workload_file: Option<OsString>,
+    /// Fabric Manager's file, as a host path [default: the one that it runs with, or a usual one]
+    #[arg(long, value_name = "FILE")]
+    pub fabric_config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "How it runs")]
+pub struct Running {
+    /// Where to serve; with no host, on every address
+    #[arg(long = "web.listen-address", value_name = "ADDRESS", default_value = ":10940")]
+    pub listen_address: String,
+    /// The longest time between scans; a verdict is stale after three [default: 5s, and 1s in the demo]
+    #[arg(long = "scan.interval", value_name = "DURATION", value_parser = positive_duration)]
+    pub scan_interval: Option<Duration>,
+    /// How long check and snapshot wait for the host's files
+    #[arg(long = "scan.timeout", value_name = "DURATION", default_value = "5s", value_parser = positive_duration)]
+    pub scan_timeout: Duration,
+    /// Whether to ask NVML, when that can do no harm
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub nvml: NvmlUse,
+    /// How long NVML may take [default: 2s, and 3s more for each GPU]
+    #[arg(long = "nvml.timeout", value_name = "DURATION", value_parser = positive_duration)]
+    pub nvml_timeout: Option<Duration>,
+    /// This node's name; also NODE_NAME [default: the host name, but a client then accepts any node]
+    #[arg(long, value_name = "NAME")]
+    pub node_name: Option<String>,
+    /// Publish the verdict as the Node's condition GPUsReady; implies --kubernetes
+    #[arg(long = "kubernetes.node-condition")]
+    pub node_condition: bool,
+    /// The least severe level that is logged
+    #[arg(long = "log.level", value_name = "LEVEL", default_value = "info")]
+    pub log_level: LogLevel,
+    /// The form of the log, which goes to standard error
+    #[arg(long = "log.format", value_name = "FORM", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum NvmlUse {
+    Auto,
+    Off,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    #[value(alias = "logfmt")]
+    Text,
+    Json,
+}
+
+/// The definition, with what all flags share: a variable, and for the common ones a place after any command.
+pub fn definition() -> clap::Command {
+    Cli::command()
+        .mut_args(|arg| with_variable(arg).global(true))
+        .mut_subcommands(|command| command.mut_args(with_variable))
+}
+
+fn with_variable(arg: Arg) -> Arg {
+    let Some(long) = arg.get_long() else { return arg };
+    let variable = format!("GPU_READINESS_{}", long.to_uppercase().replace(['.', '-'], "_"));
+    let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
+    let arg = arg.env(variable).hide_env_values(true).ignore_case(true);
+    if is_switch { arg.value_parser(config::parse_switch) } else { arg }
+}
+
+fn positive_duration(typed: &str) -> Result<Duration, String> {
+    const RANGE: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+    let duration = humantime::parse_duration(typed).ok().filter(|duration| RANGE.contains(duration));
+    duration.ok_or_else(|| "expected a duration from 1ms to 24h, such as 5s".into())
+}
+
+/// Parses as the config file does, and lets help and completions list the choices.
+#[derive(Clone)]
+struct OneOf<T>(Vec<T>);
+
+fn one_of<T: Clone>(choices: &[T]) -> OneOf<T> {
+    OneOf(choices.to_vec())
+}
+
+impl<T: Copy + Display + Send + Sync + 'static> TypedValueParser for OneOf<T> {
+    type Value = T;
+
+    fn parse_ref(&self, command: &clap::Command, arg: Option<&Arg>, value: &OsStr) -> Result<T, clap::Error> {
+        let choices = self.0.clone();
+        (move |typed: &str| text::choose(typed, &choices)).parse_ref(command, arg, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(self.0.iter().map(|choice| PossibleValue::new(choice.to_string()))))
+    }
+}

@@ -1,0 +1,69 @@
+//! `wait` and `markers`: the commands that act on a verdict.
+
+use std::io::Write;
+use std::pin::pin;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+use tracing::info;
+
+use super::NOT_READY;
+use super::args::{Flags, MarkersArgs, WaitArgs};
+use super::process::{block_on, stop_signal};
+use crate::http::client::Client;
+use crate::markers::{self, Folder};
+use crate::monitor::Monitor;
+use crate::text::Printable;
+use crate::wait::{self, Narrator};
+use crate::wake::Alarm;
+
+pub fn wait(flags: &Flags, args: WaitArgs) -> anyhow::Result<ExitCode> {
+    block_on(async {
+        let mut stop = pin!(stop_signal()?);
+        let mut narrator = Narrator::default();
+        let time_up = async {
+            let Some(timeout) = args.timeout.filter(|timeout| !timeout.is_zero()) else {
+                return std::future::pending().await;
+            };
+            tokio::time::sleep(timeout).await;
+            format!("timed out after {}", humantime::format_duration(timeout))
+        };
+        let ending = tokio::select! {
+            biased;
+            opened = until_open(flags, &args, &mut narrator) => {
+                opened?;
+                if args.hold {
+                    stop.await;
+                }
+                return Ok(ExitCode::SUCCESS);
+            }
+            ending = time_up => ending,
+            () = &mut stop => "stopped".into(),
+        };
+        let silence = || args.url.iter().map(|url| format!("no answer from {url}")).collect();
+        let _ = writeln!(std::io::stderr(), "{ending}: {}", Printable(narrator.cause.unwrap_or_else(silence)));
+        Ok(NOT_READY.into())
+    })
+}
+
+async fn until_open(flags: &Flags, args: &WaitArgs, narrator: &mut Narrator) -> anyhow::Result<()> {
+    let opened = if let Some(url) = args.url.clone() {
+        wait::remote(&Client { url, node: flags.named_node() }, args.gate, narrator).await
+    } else {
+        let (monitor, alarm) = (flags.live_monitor()?, Alarm::new());
+        let cluster = flags.node_api().await?.map(|api| api.watch(alarm.waker()));
+        wait::local(Monitor { cluster, await_nvml: true, ..monitor }.start(alarm)?, args.gate, narrator).await
+    };
+    opened.map_err(|why| anyhow!(why))
+}
+
+pub fn markers(flags: &Flags, MarkersArgs { url, status_dir }: MarkersArgs) -> anyhow::Result<ExitCode> {
+    let folder =
+        Folder::open(&status_dir).with_context(|| format!("cannot use {} as --status-dir", status_dir.display()))?;
+    block_on(async {
+        let stop = stop_signal()?;
+        info!(%url, folder = ?status_dir, "keeping the markers");
+        markers::keep(&Client { url, node: flags.named_node() }, folder, stop).await?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

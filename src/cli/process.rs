@@ -1,0 +1,63 @@
+//! This process's own affairs: its log, its output, its runtime and its signals.
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::args::{LogFormat, LogLevel, Running};
+
+pub fn start_log(running: &Running) {
+    let level = match running.log_level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    // The libraries would log each retry, where the exporter logs each change.
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .with_max_level(level)
+        .log_internal_errors(false);
+    let _ = match running.log_format {
+        LogFormat::Text => log.finish().with(own).try_init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(own).try_init(),
+    };
+}
+
+/// Colours are dropped unless this is a terminal that wants them. A reader that has seen enough is no error.
+pub fn print(text: impl AsRef<str>) -> anyhow::Result<ExitCode> {
+    let text = text.as_ref();
+    let coloured = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
+    let text = if coloured { text.to_owned() } else { anstream::adapter::strip_str(text).to_string() };
+    let mut output = io::stdout().lock();
+    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Runs `work` on this thread, and does not wait afterwards for a name lookup that hangs.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(8).enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}
+
+/// Ends on SIGTERM or SIGINT. As process 1 of a container, the exporter would otherwise ignore both.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,97 @@
+//! `serve` and `demo`.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, ensure};
+use strum::VariantArray;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+use super::args::{DemoArgs, Flags};
+use super::process::{block_on, print, stop_signal};
+use crate::http;
+use crate::monitor::{Monitor, Nvml, OpenHost, Scanner};
+use crate::simulation::scenarios::Scenario;
+use crate::wake::Alarm;
+
+/// A simulated host sends no events, and changes once a second.
+const DEMO_INTERVAL: Duration = Duration::from_secs(1);
+
+pub fn serve(flags: &Flags) -> anyhow::Result<ExitCode> {
+    block_on(run(flags, flags.live_monitor()?))
+}
+
+pub fn demo(flags: &Flags, args: &DemoArgs) -> anyhow::Result<ExitCode> {
+    if args.list {
+        return print(String::from_iter(Scenario::VARIANTS.iter().map(|host| format!("{host:13}{}\n", host.about()))));
+    }
+    if let Some(folder) = &args.write_to {
+        write_host(args.host, folder).with_context(|| format!("cannot write the host to {}", folder.display()))?;
+        return print(format!(
+            "wrote a simulated host; try: check --path.rootfs {} --workload {}\n",
+            folder.display(),
+            args.host.role()
+        ));
+    }
+    let frames: Vec<Arc<_>> = args.host.frames().into_iter().map(|host| Arc::new(host.into_recording())).collect();
+    let started = Instant::now();
+    let open: OpenHost = Box::new(move || frames[(started.elapsed().as_secs() as usize).min(frames.len() - 1)].clone());
+    let mut monitor = flags.monitor(Scanner::new(open, flags.layout(), Nvml::Off), None)?;
+    monitor.interval = flags.running.scan_interval.unwrap_or(DEMO_INTERVAL);
+    monitor.policy.default_workload.get_or_insert(args.host.role());
+    block_on(run(flags, monitor))
+}
+
+fn write_host(scenario: Scenario, folder: &Path) -> anyhow::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    ensure!(folder.read_dir()?.next().is_none(), "the folder is not empty");
+    Ok(scenario.frames().last().map_or(Ok(()), |host| host.write_to(folder, None))?)
+}
+
+async fn run(flags: &Flags, mut monitor: Monitor) -> anyhow::Result<ExitCode> {
+    let (stop, mut hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
+    let address = &flags.running.listen_address;
+    let listener = http::listen(address).map_err(|error| {
+        anyhow!("cannot listen on {address}: {error}; set --web.listen-address to a free HOST:PORT or :PORT")
+    })?;
+    let node_api = flags.node_api().await?;
+    announce(listener.local_addr()?, &monitor);
+
+    let alarm = Alarm::new();
+    let waker = alarm.waker();
+    monitor.cluster = node_api.clone().map(|api| api.watch(waker.clone()));
+    let feed = monitor.start(alarm)?;
+    tokio::spawn(async move {
+        // Every scan begins by reading the config file.
+        while hangup.recv().await.is_some() {
+            waker.wake();
+        }
+    });
+
+    let serving = http::serve(listener, feed.clone(), stop);
+    match node_api.filter(|_| flags.running.node_condition) {
+        None => serving.await,
+        Some(api) => {
+            tokio::select! {
+                () = serving => {}
+                () = api.publish(feed) => {}
+            }
+            api.publish_stopped().await;
+        }
+    }
+    info!("stopped");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn announce(address: SocketAddr, monitor: &Monitor) {
+    info!(%address, node = monitor.node, version = %env!("CARGO_PKG_VERSION"), "listening");
+    if monitor.roots.is_none() {
+        let place =
+            if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
+        info!("this host is simulated; open http://{place}/ to watch it, or try /metrics and /readyz?verbose there");
+    }
+}

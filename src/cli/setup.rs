@@ -1,0 +1,104 @@
+//! Turns flags into the parts that commands are made of.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+
+use super::args::{Flags, NvmlUse};
+use crate::host::{Layout, Roots, Tree};
+use crate::monitor::{ConfigFile, Monitor, Nvml, OpenHost, Scanner};
+use crate::policy::{Policy, Settings};
+
+const SCAN_INTERVAL: Duration = Duration::from_secs(5);
+
+impl Flags {
+    /// The name that was given, if any.
+    pub fn named_node(&self) -> Option<String> {
+        let names = [self.running.node_name.clone(), std::env::var("NODE_NAME").ok()];
+        names.into_iter().flatten().map(|name| name.trim().to_owned()).find(|name| !name.is_empty())
+    }
+
+    pub fn node(&self) -> String {
+        self.named_node().unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned())
+    }
+
+    pub fn uses_kubernetes(&self) -> bool {
+        self.intent.kubernetes || self.running.node_condition
+    }
+
+    /// The Node's part is for the caller to fill in.
+    pub fn policy(&self) -> anyhow::Result<(Policy, Option<ConfigFile>)> {
+        let intent = &self.intent;
+        let config = intent.config_file.as_deref().map(ConfigFile::load).transpose().map_err(|why| anyhow!(why))?;
+        let policy = Policy {
+            flags: Settings {
+                workload: intent.workload,
+                expect_gpus: intent.expect_gpus,
+                fabric_mode: intent.fabric_mode,
+                require_vgpu_devices: intent.require_vgpu_devices,
+                skip_checks: intent.skip_check.clone(),
+                gpus: Vec::new(),
+            },
+            config: config.as_ref().map(|config| config.settings.clone()).unwrap_or_default(),
+            default_workload: intent.default_workload,
+            ..Policy::default()
+        };
+        Ok((policy, config))
+    }
+
+    pub fn roots(&self) -> anyhow::Result<Roots> {
+        let folder = |flag: &str, path: &Option<PathBuf>| {
+            let check = |path: &PathBuf| {
+                let checked = path.join(".").metadata().and_then(|_| std::path::absolute(path));
+                checked.with_context(|| format!("cannot use {} as --path.{flag}", path.display()))
+            };
+            path.as_ref().map(check).transpose()
+        };
+        Ok(Roots {
+            rootfs: folder("rootfs", &self.paths.rootfs)?.unwrap_or_else(|| "/".into()),
+            sysfs: folder("sysfs", &self.paths.sysfs)?,
+            procfs: folder("procfs", &self.paths.procfs)?,
+        })
+    }
+
+    pub fn layout(&self) -> Layout {
+        let (paths, usual, root) = (&self.paths, Layout::default(), Path::new("/"));
+        Layout {
+            driver_root: paths.driver_root.as_ref().map_or(usual.driver_root, |path| root.join(path)),
+            workload_file: paths
+                .workload_file
+                .as_ref()
+                .map_or(usual.workload_file, |path| (!path.is_empty()).then(|| root.join(path))),
+            fabric_config: paths.fabric_config.as_ref().map(|path| root.join(path)),
+        }
+    }
+
+    /// `nvml`, unless that is turned off.
+    pub fn nvml(&self, nvml: Nvml) -> Nvml {
+        if self.running.nvml == NvmlUse::Off { Nvml::Off } else { nvml }
+    }
+
+    pub fn live_scanner(&self, roots: &Roots) -> Scanner {
+        let nvml = self.nvml(Nvml::Library { roots: roots.clone(), timeout: self.running.nvml_timeout });
+        let roots = roots.clone();
+        let open: OpenHost = Box::new(move || Arc::new(Tree::open(&roots)));
+        Scanner::new(open, self.layout(), nvml)
+    }
+
+    pub fn monitor(&self, scanner: Scanner, roots: Option<Roots>) -> anyhow::Result<Monitor> {
+        let (policy, config) = self.policy()?;
+        let interval = self.running.scan_interval.unwrap_or(SCAN_INTERVAL);
+        Ok(Monitor { scanner, policy, config, cluster: None, roots, node: self.node(), interval, await_nvml: false })
+    }
+
+    pub fn live_monitor(&self) -> anyhow::Result<Monitor> {
+        let roots = self.roots()?;
+        self.monitor(self.live_scanner(&roots), Some(roots))
+    }
+
+    pub async fn node_api(&self) -> anyhow::Result<Option<crate::kubernetes::NodeApi>> {
+        if self.uses_kubernetes() { crate::kubernetes::NodeApi::new(&self.node()).await.map(Some) } else { Ok(None) }
+    }
+}

@@ -1,0 +1,61 @@
+//! The outcome of reading one fact. Absent, unreadable and zero are different facts.
+
+use std::fmt;
+use std::path::PathBuf;
+
+/// A fact that a healthy host may lack. One that it always has is a `Result<T, ReadError>`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reading<T> {
+    Found(T),
+    Absent,
+    Failed(ReadError),
+}
+
+impl<T> Reading<T> {
+    pub fn found(&self) -> Option<&T> {
+        self.known().ok().flatten()
+    }
+
+    /// The fact or its absence, if either is known.
+    pub fn known(&self) -> Result<Option<&T>, &ReadError> {
+        match self {
+            Self::Found(value) => Ok(Some(value)),
+            Self::Absent => Ok(None),
+            Self::Failed(error) => Err(error),
+        }
+    }
+}
+
+impl<T> From<Result<Option<T>, ReadError>> for Reading<T> {
+    fn from(result: Result<Option<T>, ReadError>) -> Self {
+        match result {
+            Ok(Some(value)) => Self::Found(value),
+            Ok(None) => Self::Absent,
+            Err(error) => Self::Failed(error),
+        }
+    }
+}
+
+/// A host path that could not be read or understood.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReadError {
+    /// As the host sees it, wherever its root is mounted.
+    pub path: PathBuf,
+    pub problem: String,
+}
+
+impl ReadError {
+    pub fn new(path: impl Into<PathBuf>, problem: impl Into<String>) -> Self {
+        Self { path: path.into(), problem: problem.into() }
+    }
+
+    pub fn missing(path: impl Into<PathBuf>) -> Self {
+        Self::new(path, "it does not exist")
+    }
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot read {}: {}", self.path.display(), self.problem)
+    }
+}

@@ -1,0 +1,126 @@
+//! Typed reads over a [`Source`]: absence is `None`, and every error names its path.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::recording::NOT_RECORDED;
+use super::source::{self, Errno, FileKind, Source};
+use crate::facts::ReadError;
+use crate::text::quoted;
+
+pub type Read<T> = Result<Option<T>, ReadError>;
+
+/// The path being read at this moment, so that another thread can name a read that never returns.
+#[derive(Clone, Debug, Default)]
+pub struct Progress(Arc<Mutex<OsString>>);
+
+impl Progress {
+    pub fn reading(&self) -> Option<PathBuf> {
+        let path = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        (!path.is_empty()).then(|| path.clone().into())
+    }
+
+    pub fn during<T>(&self, path: &Path, read: impl FnOnce() -> T) -> T {
+        let current = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        path.as_os_str().clone_into(&mut current());
+        let result = read();
+        current().clear();
+        result
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Files<'a> {
+    pub source: &'a dyn Source,
+    pub progress: &'a Progress,
+}
+
+impl Files<'_> {
+    /// A kernel attribute as text, without its line end.
+    pub fn text(&self, path: &Path) -> Read<String> {
+        let bytes = self.bytes(path, FileKind::Attribute)?;
+        Ok(bytes.map(|bytes| String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned()))
+    }
+
+    /// A kernel attribute that `parse` understands; `what` completes "is not ...".
+    pub fn value<T>(&self, path: &Path, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Read<T> {
+        let junk = |text: &str| ReadError::new(path, format!("{} is not {what}", quoted(text)));
+        self.text(path)?.map(|text| parse(text.trim()).ok_or_else(|| junk(&text))).transpose()
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, path: &Path) -> Read<T> {
+        self.value(path, "a number", |text| text.parse().ok())
+    }
+
+    pub fn bytes(&self, path: &Path, kind: FileKind) -> Read<Vec<u8>> {
+        self.attempt(path, || self.source.read(path, kind)).map_err(|errno| match errno {
+            Errno::FBIG => ReadError::new(path, format!("it is larger than the limit of {} KiB", kind.limit() / 1024)),
+            errno => error(path, errno),
+        })
+    }
+
+    pub fn link(&self, path: &Path) -> Read<PathBuf> {
+        self.attempt(path, || self.source.read_link(path)).map_err(|errno| match errno {
+            Errno::INVAL => ReadError::new(path, "it is not a link"),
+            errno => error(path, errno),
+        })
+    }
+
+    /// The last part of a link's target, which is how sysfs names a driver or a device.
+    pub fn link_name(&self, path: &Path) -> Read<String> {
+        let name = |target: PathBuf| match target.file_name() {
+            Some(name) => Ok(name.to_string_lossy().into_owned()),
+            None => Err(ReadError::new(path, "the link names nothing")),
+        };
+        self.link(path)?.map(name).transpose()
+    }
+
+    /// The names in a folder, in no order.
+    pub fn list(&self, path: &Path) -> Read<Vec<OsString>> {
+        self.attempt(path, || self.source.list(path)).map_err(|errno| error(path, errno))
+    }
+
+    pub fn inode(&self, path: &Path) -> Read<u64> {
+        self.attempt(path, || self.source.inode(path)).map_err(|errno| error(path, errno))
+    }
+
+    /// The host path, without links, that `path` has for a process whose root is `root`.
+    ///
+    /// An absolute link in a driver container's file system means that file system, not the host's.
+    pub fn resolve_under(&self, root: &Path, path: &Path) -> Read<PathBuf> {
+        let on_host = |path: &Path| under(root, path);
+        let resolve = || {
+            let inside = source::resolve(path, |step| self.source.read_link(&on_host(step)))?;
+            source::resolve(&on_host(&inside), |step| self.source.read_link(step))
+        };
+        let named = on_host(path);
+        self.attempt(&named, resolve).map_err(|errno| error(&named, errno))
+    }
+
+    fn attempt<T>(&self, path: &Path, read: impl FnOnce() -> source::Result<T>) -> source::Result<Option<T>> {
+        match self.progress.during(path, read) {
+            Ok(value) => Ok(Some(value)),
+            // The last two are how the kernel says that a device or a process went away under the read.
+            Err(Errno::NOENT | Errno::NODEV | Errno::SRCH) => Ok(None),
+            Err(errno) => Err(errno),
+        }
+    }
+}
+
+pub fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// Reads a fact that every healthy host has.
+pub fn required<T>(path: &Path, read: impl FnOnce(&Path) -> Read<T>) -> Result<T, ReadError> {
+    read(path)?.ok_or_else(|| ReadError::missing(path))
+}
+
+fn error(path: &Path, errno: Errno) -> ReadError {
+    match errno {
+        Errno::SPIPE => ReadError::new(path, "it is not a regular file"),
+        NOT_RECORDED => ReadError::new(path, "no data was recorded for it"),
+        errno => ReadError::new(path, errno.to_string()),
+    }
+}

@@ -1,0 +1,107 @@
+//! Reads one GPU: its driver, its VFs and its IOMMU group.
+
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::files::{Files, Read, required};
+use super::mdev::Mdevs;
+use super::pci;
+use crate::facts::{DeviceId, Gpu, GroupMember, IommuGroup, PciAddress, ReadError, Reading, Vf};
+
+pub fn read(
+    files: Files<'_>,
+    address: PciAddress,
+    device_id: DeviceId,
+    listed: &BTreeSet<PciAddress>,
+    mdevs: &Mdevs,
+) -> Gpu {
+    let folder = pci::folder(address);
+    let vfs = vf_addresses(files, &folder, listed);
+    let functions: BTreeSet<PciAddress> = vfs.iter().flatten().copied().chain([address]).collect();
+    let parents = mdevs.parents_among(&functions);
+    let read_vf = |vf| read_vf(files, vf, parents.as_ref().is_ok_and(|parents| parents.contains(&vf)));
+    let total_vfs = folder.join("sriov_totalvfs");
+    let total_vfs = match files.number(&total_vfs) {
+        Ok(None) if functions.len() > 1 => Err(ReadError::missing(total_vfs)),
+        read => read,
+    };
+    Gpu {
+        address,
+        device_id,
+        model: None,
+        driver: files.link_name(&folder.join("driver")).into(),
+        iommu_group: iommu_group(files, &folder.join("iommu_group"), address).into(),
+        total_vfs: total_vfs.into(),
+        vfs: vfs.map(|vfs| vfs.into_iter().map(read_vf).collect()),
+        mdevs: mdevs.types_on(files, &functions),
+        parents,
+    }
+}
+
+/// Whether `address` is one that `pf` keeps for its VFs.
+///
+/// A VF has no `physfn` link as it comes, nor as it goes, which takes as long as a VM holds it. It must
+/// not pass for a GPU meanwhile.
+pub fn reserves(files: Files<'_>, pf: &Gpu, address: PciAddress) -> bool {
+    let Some(&total) = pf.total_vfs.found() else {
+        return false;
+    };
+    let number = |address, name| files.number::<u16>(&pci::folder(address).join(name)).ok().flatten().map(u32::from);
+    if number(address, "sriov_totalvfs").is_some() {
+        return false;
+    }
+    let layout = number(pf.address, "sriov_offset").zip(number(pf.address, "sriov_stride"));
+    layout.is_some_and(|(offset, stride)| {
+        (0..u32::from(total)).any(|index| pf.address.plus(offset + stride * index) == Some(address))
+    })
+}
+
+fn vf_addresses(files: Files<'_>, pf: &Path, listed: &BTreeSet<PciAddress>) -> Result<BTreeSet<PciAddress>, ReadError> {
+    let mut links = required(pf, |path| files.list(path))?;
+    links.retain(|name| name.as_bytes().starts_with(b"virtfn"));
+    links.sort_unstable();
+    let mut vfs = BTreeSet::new();
+    for link in links {
+        let link = pf.join(link);
+        if let Some(name) = files.link_name(&link)? {
+            let address = name.parse().map_err(|problem: String| ReadError::new(link, problem))?;
+            vfs.extend(listed.get(&address));
+        }
+    }
+    Ok(vfs)
+}
+
+fn read_vf(files: Files<'_>, address: PciAddress, is_parent: bool) -> Vf {
+    let folder = pci::folder(address);
+    Vf {
+        address,
+        driver: files.link_name(&folder.join("driver")).into(),
+        // A driver build has one framework or the other.
+        vgpu_type: if is_parent {
+            Reading::Absent
+        } else {
+            files.number(&folder.join("nvidia/current_vgpu_type")).into()
+        },
+    }
+}
+
+fn iommu_group(files: Files<'_>, link: &Path, gpu: PciAddress) -> Read<IommuGroup> {
+    Ok(files.link_name(link)?.map(|id| IommuGroup {
+        id,
+        fake: files.text(&link.join("name")).map(|name| name.as_deref() == Some("vfio-noiommu")),
+        others: other_members(files, &link.join("devices"), gpu),
+    }))
+}
+
+fn other_members(files: Files<'_>, devices: &Path, gpu: PciAddress) -> Result<Vec<GroupMember>, ReadError> {
+    let mut names = required(devices, |path| files.list(path))?;
+    let own_name = gpu.to_string();
+    names.retain(|name| *name != *own_name);
+    names.sort_unstable();
+    let member = |name: std::ffi::OsString| GroupMember {
+        driver: files.link_name(&devices.join(&name).join("driver")).into(),
+        name: name.to_string_lossy().into_owned(),
+    };
+    Ok(names.into_iter().map(member).collect())
+}

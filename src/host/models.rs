@@ -1,0 +1,42 @@
+//! Names GPUs from the host's `pci.ids`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::files::Files;
+use super::source::FileKind;
+use crate::facts::DeviceId;
+
+pub const PLACES: [&str; 3] = ["/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids"];
+
+/// The names of `wanted` devices. A name decides nothing, so any trouble just leaves it out.
+pub fn read(files: Files<'_>, wanted: &[DeviceId]) -> BTreeMap<DeviceId, String> {
+    let read = |place| files.bytes(Path::new(place), FileKind::Document(8 << 20)).ok().flatten();
+    PLACES.into_iter().find_map(read).map(|bytes| parse(&bytes, wanted)).unwrap_or_default()
+}
+
+/// A vendor's devices follow its line, indented by one tab; their subsystems by two.
+pub fn parse(bytes: &[u8], wanted: &[DeviceId]) -> BTreeMap<DeviceId, String> {
+    let section = memchr::memmem::find_iter(bytes, b"10de  ").find(|&at| at == 0 || bytes[at - 1] == b'\n');
+    let lines = bytes[section.unwrap_or(bytes.len())..].split(|&byte| byte == b'\n').skip(1);
+    lines
+        .take_while(|line| !line.first().is_some_and(u8::is_ascii_hexdigit))
+        .filter_map(|line| {
+            let (id, name) = line.strip_prefix(b"\t")?.split_at_checked(4)?;
+            let id = DeviceId(crate::facts::hex(str::from_utf8(id).ok()?, 4)? as u16);
+            wanted.contains(&id).then(|| (id, String::from_utf8_lossy(name).trim().chars().take(128).collect()))
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_nvidias_own_device_lines_count() {
+        let ids = b"1028  Dell\n\t\t10de  x\n\t20f1  Other\n10de  NVIDIA\n# note\n\t20f1  GA100 [A100]\n\t\t1eb8 0001  Sub\n10df  Emulex\n\t1eb8  HBA\n";
+        let names = parse(ids, &[DeviceId(0x20f1), DeviceId(0x1eb8)]);
+        assert_eq!(names, [(DeviceId(0x20f1), "GA100 [A100]".to_owned())].into());
+    }
+}

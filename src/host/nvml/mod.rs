@@ -1,0 +1,93 @@
+//! Asks NVML in a short-lived child process.
+//!
+//! A session pins the module and makes unbinding fail, and a call can hang beyond SIGKILL or crash, so
+//! the library is never loaded into the exporter itself.
+
+pub mod child;
+mod library;
+
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::fs::OFlags;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::facts::{NvmlAnswer, PciAddress};
+pub use library::find_library;
+
+/// How long a child gets to leave after SIGTERM. SIGKILL in mid-call is reported to have frozen a GPU.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Without persistence mode, the driver takes up to 3 s to start each GPU.
+pub fn default_timeout(gpus: usize) -> Duration {
+    Duration::from_secs(2 + 3 * gpus as u64)
+}
+
+/// A running child. Dropping it waits until the process is gone, however long that takes.
+pub struct Session(Child);
+
+impl Session {
+    /// `library` is a path of this process, not of the host.
+    pub fn start(library: &Path, gpus: &[PciAddress]) -> std::io::Result<Self> {
+        // Unlike the binary's own path, this one outlasts a package upgrade.
+        let child = Command::new("/proc/self/exe")
+            .arg0(env!("CARGO_PKG_NAME"))
+            .arg(child::COMMAND)
+            .arg(library)
+            .args(gpus.iter().map(PciAddress::to_string))
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Self(child))
+    }
+
+    /// Waits for the answer, and ends the child if `timeout` passes or `cancelled` is set first.
+    pub fn answer(&mut self, timeout: Duration, cancelled: &AtomicBool) -> NvmlAnswer {
+        let mut output = Vec::new();
+        let Some(status) = self.wait(timeout, cancelled, &mut output) else {
+            let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+            if self.wait(GRACE, &AtomicBool::new(false), &mut output).is_none() {
+                let _ = self.0.kill();
+            }
+            return NvmlAnswer::Failed(format!("no answer in {}", humantime::format_duration(timeout)));
+        };
+        // The library may print too, so the answer is a line among others.
+        let answer = output.rsplit(|&byte| byte == b'\n').find_map(|line| serde_json::from_slice(line).ok());
+        answer.unwrap_or_else(|| NvmlAnswer::Failed(format!("the child process gave no answer ({status})")))
+    }
+
+    fn wait(
+        &mut self,
+        timeout: Duration,
+        cancelled: &AtomicBool,
+        output: &mut Vec<u8>,
+    ) -> Option<std::process::ExitStatus> {
+        const MOST_OUTPUT: usize = 1 << 20;
+        let started = Instant::now();
+        loop {
+            let status = self.0.try_wait().ok().flatten();
+            if let Some(pipe) = &mut self.0.stdout
+                && rustix::fs::fcntl_setfl(&*pipe, OFlags::NONBLOCK).is_ok()
+            {
+                // An empty pipe is an error here, and what came before it is kept.
+                let _ = pipe.take((MOST_OUTPUT - output.len()) as u64).read_to_end(output);
+            }
+            if status.is_some() || started.elapsed() > timeout || cancelled.load(Ordering::Relaxed) {
+                return status;
+            }
+            sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}

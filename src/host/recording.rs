@@ -1,0 +1,98 @@
+//! A host held in memory: a snapshot, or a simulation.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use super::source::{Errno, FileKind, Result, Source, resolve, resolve_parent};
+
+/// The error for what a recording says nothing about, which is not the same as absent.
+pub const NOT_RECORDED: Errno = Errno::NODATA;
+
+/// What is known about each path. No path has a link before its last part.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recording(pub BTreeMap<PathBuf, Entry>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    /// Seen in a listing, and no more.
+    Name,
+    /// It exists and is no link, but was not opened.
+    Node,
+    /// A folder whose every name has an entry.
+    Folder,
+    File(Vec<u8>),
+    Link(PathBuf),
+    /// It exists and is no link, but reading or listing it failed.
+    Unreadable(Errno),
+    /// Looking it up failed; with `NOENT`, it is absent.
+    Error(Errno),
+}
+
+impl Recording {
+    /// The entries below `folder`, at any depth.
+    pub fn below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Entry)> {
+        let after = self.0.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+        after.take_while(move |(path, _)| path.starts_with(folder))
+    }
+
+    pub fn remove(&mut self, path: &Path) {
+        let below: Vec<PathBuf> = self.below(path).map(|(path, _)| path.clone()).collect();
+        for path in below.iter().map(PathBuf::as_path).chain([path]) {
+            self.0.remove(path);
+        }
+    }
+
+    pub fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        resolve(path, |step| self.step(step))
+    }
+
+    fn step(&self, path: &Path) -> Result<PathBuf> {
+        match self.0.get(path) {
+            Some(Entry::Link(target)) => Ok(target.clone()),
+            Some(Entry::Error(errno)) => Err(*errno),
+            Some(Entry::Name) => Err(NOT_RECORDED),
+            Some(_) => Err(Errno::INVAL),
+            None => match path.parent().and_then(|parent| self.0.get(parent)) {
+                Some(Entry::Folder) => Err(Errno::NOENT),
+                Some(Entry::File(_)) => Err(Errno::NOTDIR),
+                _ => Err(NOT_RECORDED),
+            },
+        }
+    }
+}
+
+impl Source for Recording {
+    fn read(&self, path: &Path, kind: FileKind) -> Result<Vec<u8>> {
+        match self.0.get(&self.resolve(path)?) {
+            Some(Entry::File(bytes)) if bytes.len() as u64 > kind.limit() => Err(Errno::FBIG),
+            Some(Entry::File(bytes)) => Ok(bytes.clone()),
+            Some(Entry::Folder) => Err(Errno::ISDIR),
+            Some(Entry::Unreadable(errno)) => Err(*errno),
+            _ => Err(NOT_RECORDED),
+        }
+    }
+
+    fn read_link(&self, path: &Path) -> Result<PathBuf> {
+        self.step(&resolve_parent(path, |step| self.step(step))?)
+    }
+
+    fn list(&self, path: &Path) -> Result<Vec<OsString>> {
+        let folder = self.resolve(path)?;
+        match self.0.get(&folder) {
+            Some(Entry::Folder) => Ok(self
+                .below(&folder)
+                .filter(|(path, entry)| path.parent() == Some(&folder) && **entry != Entry::Error(Errno::NOENT))
+                .filter_map(|(path, _)| Some(path.file_name()?.to_owned()))
+                .collect()),
+            Some(Entry::File(_)) => Err(Errno::NOTDIR),
+            Some(Entry::Unreadable(errno)) => Err(*errno),
+            _ => Err(NOT_RECORDED),
+        }
+    }
+
+    fn inode(&self, path: &Path) -> Result<u64> {
+        self.resolve(path).map(|_| 0)
+    }
+}

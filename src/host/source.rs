@@ -1,0 +1,82 @@
+//! The one seam between the readers and a host's files.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+pub use rustix::io::{Errno, Result};
+
+/// A host's files. Paths are absolute, as the host sees them, and links never lead out of it.
+pub trait Source: Send + Sync {
+    /// Fails with `FBIG` for a file over its limit, and with `SPIPE` for a document that is no regular file.
+    fn read(&self, path: &Path, kind: FileKind) -> Result<Vec<u8>>;
+
+    /// Fails with `INVAL` if `path` is no link.
+    fn read_link(&self, path: &Path) -> Result<PathBuf>;
+
+    /// The names in a folder, in no order.
+    fn list(&self, path: &Path) -> Result<Vec<OsString>>;
+
+    /// The inode that `path` leads to; 0 where there are no inodes.
+    fn inode(&self, path: &Path) -> Result<u64>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum FileKind {
+    /// A short value that the kernel writes in one piece.
+    Attribute,
+    /// A file of at most this many bytes. Anyone may have put it there, so it is looked at before it is opened.
+    Document(u64),
+}
+
+impl FileKind {
+    pub fn limit(self) -> u64 {
+        match self {
+            Self::Attribute => 4096,
+            Self::Document(limit) => limit,
+        }
+    }
+}
+
+/// `path` without links, as the kernel would follow it in a chroot.
+///
+/// `read_link` is asked about each step in turn, and its paths hold no link before their last part.
+pub fn resolve(path: &Path, mut read_link: impl FnMut(&Path) -> Result<PathBuf>) -> Result<PathBuf> {
+    const MOST_LINKS: u32 = 40;
+    let mut resolved = PathBuf::from("/");
+    let mut rest = path.to_owned();
+    let mut links = 0;
+    loop {
+        let mut parts = rest.components();
+        let Some(part) = parts.next() else {
+            return Ok(resolved);
+        };
+        let mut next = parts.as_path().to_owned();
+        match part {
+            Component::RootDir | Component::Prefix(_) => resolved = "/".into(),
+            Component::CurDir => {}
+            Component::ParentDir => _ = resolved.pop(),
+            Component::Normal(name) => {
+                resolved.push(name);
+                match read_link(&resolved) {
+                    Ok(_) if links == MOST_LINKS => return Err(Errno::LOOP),
+                    Ok(target) => {
+                        links += 1;
+                        resolved.pop();
+                        next = target.join(next);
+                    }
+                    Err(Errno::INVAL) => {}
+                    Err(errno) => return Err(errno),
+                }
+            }
+        }
+        rest = next;
+    }
+}
+
+/// Like [`resolve`], but a link at the very end stays.
+pub fn resolve_parent(path: &Path, read_link: impl FnMut(&Path) -> Result<PathBuf>) -> Result<PathBuf> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => Ok(resolve(parent, read_link)?.join(name)),
+        _ => resolve(path, read_link),
+    }
+}

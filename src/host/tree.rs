@@ -1,0 +1,238 @@
+//! A live host: directory trees, with links resolved inside their roots.
+
+use std::ffi::{OsStr, OsString};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use rustix::buffer::spare_capacity;
+use rustix::fs::{self, FileType, Mode, OFlags, RawDir, ResolveFlags};
+
+use super::source::{Errno, FileKind, Result, Source, resolve, resolve_parent};
+
+/// Where the host's file systems are mounted in this process.
+#[derive(Clone, Debug)]
+pub struct Roots {
+    pub rootfs: PathBuf,
+    pub sysfs: Option<PathBuf>,
+    pub procfs: Option<PathBuf>,
+}
+
+impl Roots {
+    /// Where this process finds a host path that holds no links.
+    pub fn locate(&self, path: &Path) -> PathBuf {
+        let (root, inside) = route(path, &self.rootfs, &self.sysfs, &self.procfs);
+        root.join(relative(inside))
+    }
+}
+
+/// Opened anew for each scan, so that a root that was mounted again is followed.
+pub struct Tree {
+    rootfs: Result<Root>,
+    sysfs: Option<Result<Root>>,
+    procfs: Option<Result<Root>>,
+}
+
+impl Tree {
+    pub fn open(roots: &Roots) -> Self {
+        Self {
+            rootfs: Root::open(&roots.rootfs),
+            sysfs: roots.sysfs.as_deref().map(Root::open),
+            procfs: roots.procfs.as_deref().map(Root::open),
+        }
+    }
+
+    fn root<'a>(&self, path: &'a Path) -> Result<(&Root, &'a Path)> {
+        let (root, inside) = route(path, &self.rootfs, &self.sysfs, &self.procfs);
+        Ok((root.as_ref().map_err(|errno| *errno)?, inside))
+    }
+
+    fn open_path(&self, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+        let (root, inside) = self.root(path)?;
+        root.open_path(inside, flags)
+    }
+}
+
+impl Source for Tree {
+    fn read(&self, path: &Path, kind: FileKind) -> Result<Vec<u8>> {
+        let mut flags = OFlags::RDONLY | OFlags::NOCTTY;
+        if let FileKind::Document(limit) = kind {
+            // Merely opening a device can disturb it, and a huge file must not be read to be refused.
+            let stat = fs::fstat(self.open_path(path, OFlags::PATH)?)?;
+            match FileType::from_raw_mode(stat.st_mode) {
+                FileType::RegularFile if stat.st_size.unsigned_abs() > limit => return Err(Errno::FBIG),
+                FileType::RegularFile => flags |= OFlags::NONBLOCK,
+                FileType::Directory => return Err(Errno::ISDIR),
+                _ => return Err(Errno::SPIPE),
+            }
+        }
+        let file = self.open_path(path, flags)?;
+        let mut bytes = Vec::new();
+        loop {
+            bytes.reserve(512);
+            let count = rustix::io::retry_on_intr(|| rustix::io::read(&file, spare_capacity(&mut bytes)))?;
+            if bytes.len() as u64 > kind.limit() {
+                return Err(Errno::FBIG);
+            }
+            let whole_attribute = matches!(kind, FileKind::Attribute) && bytes.len() < bytes.capacity();
+            if count == 0 || whole_attribute {
+                return Ok(bytes);
+            }
+        }
+    }
+
+    fn read_link(&self, path: &Path) -> Result<PathBuf> {
+        let (root, inside) = self.root(path)?;
+        root.read_link(inside)
+    }
+
+    fn list(&self, path: &Path) -> Result<Vec<OsString>> {
+        let folder = self.open_path(path, OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
+        let mut entries = RawDir::new(folder, &mut buffer);
+        let mut names = Vec::new();
+        while let Some(entry) = entries.next() {
+            match entry?.file_name().to_bytes() {
+                b"." | b".." => {}
+                name => names.push(OsStr::from_bytes(name).to_owned()),
+            }
+        }
+        Ok(names)
+    }
+
+    fn inode(&self, path: &Path) -> Result<u64> {
+        Ok(fs::fstat(self.open_path(path, OFlags::PATH)?)?.st_ino)
+    }
+}
+
+struct Root {
+    folder: OwnedFd,
+    lookup: Lookup,
+}
+
+/// Who keeps links inside the root.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Lookup {
+    /// The root is this process's own.
+    Plain,
+    Kernel,
+    /// `openat2` needs Linux 5.6, and old seccomp profiles refuse it.
+    StepByStep,
+}
+
+impl Root {
+    fn open(path: &Path) -> Result<Self> {
+        let folder = fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let lookup = if path == Path::new("/") {
+            Lookup::Plain
+        } else if open_in_root(&folder, Path::new("."), OFlags::PATH).is_ok() {
+            Lookup::Kernel
+        } else {
+            Lookup::StepByStep
+        };
+        Ok(Self { folder, lookup })
+    }
+
+    fn open_path(&self, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+        let open = |path, flags| fs::openat(&self.folder, relative(path), flags | OFlags::CLOEXEC, Mode::empty());
+        match self.lookup {
+            Lookup::Plain => return open(path, flags),
+            Lookup::Kernel => match open_in_root(&self.folder, path, flags) {
+                // A mount or rename anywhere on the machine makes the kernel give up on a `..`.
+                Err(Errno::AGAIN) => {}
+                opened => return opened,
+            },
+            Lookup::StepByStep => {}
+        }
+        let step = |path: &Path| link_target(&self.folder, relative(path));
+        let resolved = if flags.contains(OFlags::NOFOLLOW) { resolve_parent(path, step) } else { resolve(path, step) }?;
+        open(&resolved, flags | OFlags::NOFOLLOW)
+    }
+
+    fn read_link(&self, path: &Path) -> Result<PathBuf> {
+        if self.lookup == Lookup::Plain {
+            return link_target(&self.folder, relative(path));
+        }
+        let link = self.open_path(path, OFlags::PATH | OFlags::NOFOLLOW)?;
+        // Asked about an open file that is no link, the kernel says that it does not exist.
+        link_target(&link, Path::new("")).map_err(|errno| if errno == Errno::NOENT { Errno::INVAL } else { errno })
+    }
+}
+
+fn open_in_root(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+    fs::openat2(root, relative(path), flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::IN_ROOT)
+}
+
+fn link_target(folder: &OwnedFd, path: &Path) -> Result<PathBuf> {
+    Ok(OsString::from_vec(fs::readlinkat(folder, path, Vec::new())?.into_bytes()).into())
+}
+
+/// The root that serves a host path, and the path inside that root.
+fn route<'a, 'b, T>(path: &'b Path, rootfs: &'a T, sysfs: &'a Option<T>, procfs: &'a Option<T>) -> (&'a T, &'b Path) {
+    [("/sys", sysfs), ("/proc", procfs)]
+        .into_iter()
+        .find_map(|(mount, root)| Some((root.as_ref()?, path.strip_prefix(mount).ok()?)))
+        .unwrap_or((rootfs, path))
+}
+
+fn relative(path: &Path) -> &Path {
+    let bytes = path.as_os_str().as_bytes();
+    match bytes.iter().position(|&byte| byte != b'/') {
+        Some(start) => Path::new(OsStr::from_bytes(&bytes[start..])),
+        None => Path::new("."),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    /// Runs `test` on one tree under each way of staying inside it.
+    fn in_a_root(test: impl Fn(&Tree)) {
+        let outside = tempfile::tempdir().unwrap();
+        let root = outside.path().join("root");
+        std::fs::create_dir_all(root.join("etc")).unwrap();
+        std::fs::write(outside.path().join("value"), "outside").unwrap();
+        std::fs::write(root.join("value"), "inside").unwrap();
+        std::fs::write(root.join("long"), [b'x'; 4097]).unwrap();
+        symlink("/value", root.join("etc/absolute")).unwrap();
+        symlink("../../value", root.join("etc/climbing")).unwrap();
+        symlink("loop", root.join("loop")).unwrap();
+        fs::mkfifoat(fs::CWD, root.join("pipe"), Mode::RWXU).unwrap();
+        for lookup in [Root::open(&root).unwrap().lookup, Lookup::StepByStep] {
+            let rootfs = Root::open(&root).map(|root| Root { lookup, ..root });
+            test(&Tree { rootfs, sysfs: None, procfs: None });
+        }
+    }
+
+    #[test]
+    fn links_never_leave_the_root() {
+        in_a_root(|tree| {
+            for link in ["/etc/absolute", "/etc/climbing", "/../value"] {
+                assert_eq!(tree.read(Path::new(link), FileKind::Attribute).unwrap(), b"inside");
+            }
+        });
+    }
+
+    #[test]
+    fn a_link_a_file_and_nothing_are_told_apart() {
+        in_a_root(|tree| {
+            assert_eq!(tree.read_link(Path::new("/etc/absolute")), Ok("/value".into()));
+            assert_eq!(tree.read_link(Path::new("/value")), Err(Errno::INVAL));
+            assert_eq!(tree.read_link(Path::new("/nothing")), Err(Errno::NOENT));
+        });
+    }
+
+    #[test]
+    fn loops_pipes_and_long_files_are_refused() {
+        in_a_root(|tree| {
+            assert_eq!(tree.read(Path::new("/loop"), FileKind::Attribute), Err(Errno::LOOP));
+            assert_eq!(tree.read(Path::new("/long"), FileKind::Attribute), Err(Errno::FBIG));
+            assert_eq!(tree.read(Path::new("/value"), FileKind::Document(5)), Err(Errno::FBIG));
+            assert_eq!(tree.read(Path::new("/pipe"), FileKind::Document(5)), Err(Errno::SPIPE));
+        });
+    }
+}

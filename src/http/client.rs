@@ -1,0 +1,115 @@
+//! A client of a running exporter. It connects directly: a proxy would answer for some other node.
+
+use std::error::Error;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::header::HOST;
+use hyper::http::uri::Authority;
+use hyper::{Request, Response, Uri};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+
+use super::readyz::{NODE_NAME, from_header_text, header_text};
+use crate::text::quoted;
+
+/// Beyond the time that the exporter was asked to hold the request.
+const PATIENCE: Duration = Duration::from_secs(3);
+const LARGEST_ANSWER: usize = 4 << 20;
+
+/// Where an exporter's routes begin.
+#[derive(Clone, Debug)]
+pub struct BaseUrl {
+    authority: Authority,
+    host: String,
+    port: u16,
+    prefix: String,
+}
+
+impl FromStr for BaseUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let junk = || format!("{} is not a URL such as http://localhost:10940", quoted(text));
+        let uri: Uri = text.trim().parse().map_err(|_| junk())?;
+        let authority = uri.authority().filter(|it| !it.host().is_empty() && uri.query().is_none()).ok_or_else(junk)?;
+        if uri.scheme_str().is_some_and(|scheme| scheme != "http") {
+            return Err("the exporter speaks plain http only".into());
+        }
+        let port = match authority.as_str().strip_prefix(authority.host()).ok_or_else(junk)? {
+            "" => 80,
+            _ => authority.port_u16().ok_or_else(junk)?,
+        };
+        let path = uri.path().trim_end_matches('/');
+        if path.contains("/readyz/") {
+            return Err("give the URL without /readyz, and name the gate with --gate".into());
+        }
+        Ok(Self {
+            authority: authority.clone(),
+            host: authority.host().trim_matches(['[', ']']).to_owned(),
+            port,
+            prefix: path.strip_suffix("/readyz").unwrap_or(path).to_owned(),
+        })
+    }
+}
+
+impl fmt::Display for BaseUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "http://{}{}", self.authority, self.prefix)
+    }
+}
+
+pub struct Client {
+    pub url: BaseUrl,
+    /// The node whose answer alone counts; `None` for any.
+    pub node: Option<String>,
+}
+
+impl Client {
+    /// Each request has a connection of its own, so a restart or a new address needs no special care.
+    pub async fn get(&self, route: &str, held_for: Duration) -> Result<Response<Bytes>, String> {
+        match tokio::time::timeout(held_for + PATIENCE, self.exchange(route)).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(error)) => Err(format!("cannot reach {}: {error}", self.url)),
+            Err(_) => Err(format!("cannot reach {}: no answer in time", self.url)),
+        }
+    }
+
+    async fn exchange(&self, route: &str) -> Result<Response<Bytes>, Box<dyn Error + Send + Sync>> {
+        let BaseUrl { authority, host, port, prefix } = &self.url;
+        let stream = TcpStream::connect((host.as_str(), *port)).await?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let request =
+            Request::get(format!("{prefix}{route}")).header(HOST, authority.as_str()).body(Empty::<Bytes>::new())?;
+        let answer = async move {
+            let (head, body) = sender.send_request(request).await?.into_parts();
+            Ok(Response::from_parts(head, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
+        };
+        // The connection ends once the sender is dropped.
+        tokio::join!(answer, connection).0
+    }
+
+    /// Refuses an answer to `/readyz` that is not from the right node.
+    pub fn check_header(&self, answer: &Response<Bytes>) -> Result<(), String> {
+        let named = answer.headers().get(NODE_NAME);
+        match &self.node {
+            Some(node) if named != Some(&header_text(node)) => Err(self.wrong_node(node, named.map(from_header_text))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_name(&self, named: &str) -> Result<(), String> {
+        match &self.node {
+            Some(node) if node != named => Err(self.wrong_node(node, Some(named.into()))),
+            _ => Ok(()),
+        }
+    }
+
+    fn wrong_node(&self, wanted: &str, named: Option<String>) -> String {
+        let named = named.map_or_else(|| "names no node".into(), |name| format!("is from node {}", quoted(&name)));
+        format!("the answer of {} {named}, and only {} counts", self.url, quoted(wanted))
+    }
+}

@@ -1,0 +1,101 @@
+//! `/readyz` and `/readyz/<gate>`, with long polling.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::header::CACHE_CONTROL;
+use axum::http::{HeaderName, HeaderValue, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+
+use super::Shared;
+use crate::monitor::Published;
+use crate::report::readyz::Question;
+use crate::text::{self, Printable, quoted};
+
+pub const NODE_NAME: HeaderName = HeaderName::from_static("x-node-name");
+/// On a 503, the fix for the first cause.
+pub const FIX: HeaderName = HeaderName::from_static("x-fix");
+pub const SIMULATED: HeaderName = HeaderName::from_static("x-simulated");
+
+const LONGEST_HOLD: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+struct Request {
+    question: Question,
+    verbose: bool,
+    hold: Duration,
+}
+
+pub async fn answer(State(shared): State<Arc<Shared>>, uri: Uri) -> Response {
+    let request = parse(&uri);
+    if let Ok(request) = &request {
+        hold(&shared, request).await;
+    }
+    let latest = shared.latest();
+    let mut response = request.map(|request| judge(&latest, &request)).into_response();
+    let headers = response.headers_mut();
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(NODE_NAME, header_text(&latest.report.node));
+    if latest.report.simulated {
+        headers.insert(SIMULATED, HeaderValue::from_static("true"));
+    }
+    response
+}
+
+/// Over the limit on held requests, a request is answered at once, and truthfully.
+async fn hold(shared: &Shared, request: &Request) {
+    if request.hold.is_zero() {
+        return;
+    }
+    let Ok(_place) = shared.held.try_acquire() else { return };
+    let (mut feed, mut stopping) = (shared.feed.clone(), shared.stopping.clone());
+    tokio::select! {
+        _ = feed.wait_for(|now| request.question.is_open(&now.report.scan.verdict)) => {}
+        _ = stopping.wait_for(|&stopping| stopping) => {}
+        () = tokio::time::sleep(request.hold) => {}
+    }
+}
+
+fn judge(latest: &Published, request: &Request) -> Response {
+    let (verdict, question) = (&latest.report.scan.verdict, &request.question);
+    if question.is_open(verdict) {
+        return if request.verbose { question.verbose(verdict).into_response() } else { "ok".into_response() };
+    }
+    let fix = question.cause(verdict).map(|cause| [(FIX, header_text(&cause.explain().hint()))]);
+    (StatusCode::SERVICE_UNAVAILABLE, fix, question.verbose(verdict)).into_response()
+}
+
+fn parse(uri: &Uri) -> Result<Request, (StatusCode, String)> {
+    let gate =
+        |name: &str, status| text::variant(name).map_err(|problem| (status, format!("unknown gate: {problem}\n")));
+    let mut request = Request::default();
+    if let Some(name) = uri.path().strip_prefix("/readyz/") {
+        request.question.gate = Some(gate(name, StatusCode::NOT_FOUND)?);
+    }
+    for (key, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+        match &*key {
+            "verbose" => request.verbose = true,
+            "exclude" => request.question.exclude.push(gate(&value, StatusCode::BAD_REQUEST)?),
+            "wait" => {
+                let junk =
+                    |_| (StatusCode::BAD_REQUEST, format!("wait: {} is not a duration such as 30s\n", quoted(&value)));
+                request.hold = humantime::parse_duration(&value).map_err(junk)?.min(LONGEST_HOLD);
+            }
+            _ => {}
+        }
+    }
+    Ok(request)
+}
+
+/// Any text as a header's value: all but printable ASCII is percent-encoded.
+pub fn header_text(text: &str) -> HeaderValue {
+    const UNSAFE: &AsciiSet = &CONTROLS.add(b'%');
+    HeaderValue::try_from(utf8_percent_encode(text, UNSAFE).to_string()).expect("printable ASCII is a valid value")
+}
+
+/// The reverse of [`header_text`], safe to print.
+pub fn from_header_text(value: &HeaderValue) -> String {
+    Printable(percent_decode_str(&String::from_utf8_lossy(value.as_bytes())).decode_utf8_lossy()).to_string()
+}

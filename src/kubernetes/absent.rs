@@ -1,0 +1,32 @@
+//! Stands in for the Kubernetes client in a build without it. No value of it can exist.
+
+use tokio::sync::watch;
+
+use crate::monitor::{ClusterNews, Feed};
+use crate::policy::Cluster;
+use crate::wake::Waker;
+
+#[derive(Clone)]
+pub enum NodeApi {}
+
+impl NodeApi {
+    pub async fn new(_: &str) -> anyhow::Result<Self> {
+        anyhow::bail!("--kubernetes is not in this build; build with the Cargo feature `kubernetes`")
+    }
+
+    pub async fn read(&self) -> Cluster {
+        match *self {}
+    }
+
+    pub fn watch(self, _: Waker) -> watch::Receiver<ClusterNews> {
+        match self {}
+    }
+
+    pub async fn publish(&self, _: Feed) {
+        match *self {}
+    }
+
+    pub async fn publish_stopped(&self) {
+        match *self {}
+    }
+}

@@ -1,0 +1,25 @@
+//! A Prometheus exporter and readiness gate for hosts that give NVIDIA GPUs to VMs and containers.
+//!
+//! The interface is the binary's. `docs/architecture.md` is a map of the code.
+
+mod cli;
+mod facts;
+mod host;
+mod http;
+#[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
+mod kubernetes;
+mod markers;
+mod metrics;
+mod monitor;
+mod policy;
+mod report;
+/// For this crate's tests and benchmarks; no part of its interface.
+#[doc(hidden)]
+pub mod simulation;
+mod snapshot;
+mod text;
+mod verdict;
+mod wait;
+mod wake;
+
+pub use cli::main;

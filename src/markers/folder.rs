@@ -1,0 +1,112 @@
+//! The four files in GPU Operator's status folder, and the order in which they may change.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+use tracing::info;
+
+use crate::policy::Role;
+use crate::verdict::Gate;
+
+/// Each has a marker named `<gate>-ready`. In the order in which the operator's components wait for them.
+pub const GATES: [Gate; 3] = [Gate::VfioPci, Gate::VgpuManager, Gate::VgpuDevices];
+const WORKLOAD_TYPE: &str = "workload-type";
+const TEMPORARY: &str = ".gpu-readiness-exporter.tmp";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WorkloadType {
+    Declared(Role),
+    /// The exporter has a role, but none that may be written.
+    Undeclared,
+    /// The file is the exporter's input.
+    NotOurs,
+    Unknown,
+}
+
+pub struct Folder {
+    path: PathBuf,
+    /// False until a verdict shows that `workload-type` is not what the exporter takes its role from.
+    owns_workload_type: bool,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        fs::read_dir(path)?;
+        accessat(CWD, path, Access::WRITE_OK | Access::EXEC_OK, AtFlags::empty())?;
+        Ok(Self { path: path.to_owned(), owns_workload_type: false })
+    }
+
+    pub fn withdraw(&mut self) -> io::Result<()> {
+        self.update(WorkloadType::Unknown, &[])
+    }
+
+    /// Withdraws, then rewrites `workload-type`, then creates: no reader sees one role's markers beside
+    /// another role's name.
+    pub fn update(&mut self, workload: WorkloadType, ready: &[Gate]) -> io::Result<()> {
+        if workload != WorkloadType::Unknown {
+            self.owns_workload_type = workload != WorkloadType::NotOurs;
+        }
+        let wanted = if let WorkloadType::Declared(role) = workload { Some(format!("{role}\n")) } else { None };
+        let present = self.content(WORKLOAD_TYPE);
+        let role_changes = wanted.is_some() && present.is_some() && wanted != present;
+
+        // One marker that cannot be removed must not leave the others standing.
+        let stale = GATES.into_iter().rev().filter(|gate| role_changes || !ready.contains(gate));
+        stale.map(|gate| self.remove(&marker(gate))).fold(Ok(()), Result::and)?;
+        match &wanted {
+            Some(content) => self.write(WORKLOAD_TYPE, content)?,
+            None if self.owns_workload_type => self.remove(WORKLOAD_TYPE)?,
+            None => {}
+        }
+        ready.iter().try_for_each(|&gate| self.write(&marker(gate), ""))
+    }
+
+    /// How a regular file begins. A link is not followed: it could lead anywhere.
+    fn content(&self, name: &str) -> Option<String> {
+        let path = self.path.join(name);
+        path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
+        let mut start = Vec::new();
+        File::open(path).ok()?.take(64).read_to_end(&mut start).ok()?;
+        Some(String::from_utf8_lossy(&start).into_owned())
+    }
+
+    fn write(&self, name: &str, content: &str) -> io::Result<()> {
+        if self.content(name).as_deref() == Some(content) {
+            return Ok(());
+        }
+        let (temporary, path) = (self.path.join(TEMPORARY), self.path.join(name));
+        let _ = fs::remove_file(&temporary);
+        let written = File::create_new(&temporary).and_then(|mut file| {
+            file.write_all(content.as_bytes())?;
+            file.set_permissions(Permissions::from_mode(0o644))?;
+            fs::rename(&temporary, &path)
+        });
+        if let Err(error) = written {
+            let _ = fs::remove_file(&temporary);
+            return Err(named("write", &path, &error));
+        }
+        info!(file = %name, content = Some(content.trim()).filter(|text| !text.is_empty()), "marker written");
+        Ok(())
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        let path = self.path.join(name);
+        match fs::remove_file(&path) {
+            Ok(()) => info!(file = %name, "marker withdrawn"),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(named("remove", &path, &error)),
+        }
+        Ok(())
+    }
+}
+
+fn marker(gate: Gate) -> String {
+    format!("{gate}-ready")
+}
+
+fn named(action: &str, path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
+}

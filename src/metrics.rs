@@ -1,0 +1,241 @@
+//! The metrics, as a view of one report. Nothing is kept between two, so a vanished GPU leaves no series.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+use strum::VariantArray;
+
+use crate::facts::{Daemon, DaemonState, FabricConfig, Facts, Module, ModuleState};
+use crate::report::{Report, Run, host_vgpu_mode};
+use crate::verdict::{JudgedGpu, Status, Verdict};
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+#[derive(Debug)]
+pub struct Family {
+    /// Without the prefix.
+    pub name: &'static str,
+    help: &'static str,
+    samples: BTreeMap<Labels, f64>,
+}
+
+/// Every metric, whether or not this report has a sample for it.
+#[derive(Debug, Default)]
+pub struct Families(pub Vec<Family>);
+
+pub fn encode(report: &Report) -> String {
+    let mut registry = Registry::with_prefix("gpu_readiness");
+    registry.register_collector(Box::new(Families::of(report)));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry).expect("writing to a String cannot fail");
+    text
+}
+
+impl Families {
+    pub fn of(report: &Report) -> Self {
+        let mut families = Self::default();
+        families.verdict(&report.scan.verdict);
+        families.node(report);
+        families.gpus(&report.scan.verdict.gpus);
+        families.host(report.scan.facts.as_ref());
+        families.exporter(report);
+        if let Some(run) = &report.run {
+            families.run(run);
+        }
+        families
+    }
+
+    fn verdict(&mut self, verdict: &Verdict) {
+        self.one("ready", "Whether the node can give its GPUs to workloads.", Some(verdict.ready().into()));
+        let statuses = verdict.gates.iter().flat_map(|(gate, now)| {
+            Status::VARIANTS
+                .iter()
+                .map(move |status| (labels([("gate", gate), ("status", status)]), (status == now).into()))
+        });
+        self.many("gate_status", "1 for the status that a gate has, 0 for the other three.", statuses);
+        let findings = verdict.findings.iter().map(|finding| {
+            labels([
+                ("check", &finding.check),
+                ("reason", &finding.reason.code()),
+                ("status", &finding.reason.status()),
+                ("blocking", &finding.blocking),
+                ("pci_address", &or_empty(finding.address)),
+            ])
+        });
+        self.info("finding", "A check that does not pass.", findings);
+        let workload =
+            verdict.workload.map(|workload| labels([("workload", &workload.role), ("source", &workload.source)]));
+        self.info("workload_info", "The node's workload, and where it was declared.", workload);
+    }
+
+    fn node(&mut self, report: &Report) {
+        let scan = &report.scan;
+        let pci = scan.facts.as_ref().and_then(|facts| facts.pci.as_ref().ok());
+        let count = pci.filter(|pci| pci.unidentified.is_empty()).map(|pci| pci.gpus.len() as f64);
+        self.one("gpus", "Physical GPUs on the PCI bus, ignored ones included.", count);
+        self.one("gpus_expected", "The declared number of GPUs.", scan.expected_gpus.map(f64::from));
+        self.one(
+            "maintenance",
+            "Whether the Node is cordoned or paused by GPU Operator.",
+            scan.maintenance.map(f64::from),
+        );
+        self.one("boot_timestamp_seconds", "When the host booted.", scan.boot_time.map(|time| time as f64));
+        self.info("node_info", "The node's name.", [labels([("nodename", &report.node)])]);
+        let version = scan.driver_version().map(|version| labels([("version", &version)]));
+        self.info("driver_info", "The version of the live nvidia module.", version);
+    }
+
+    fn gpus(&mut self, gpus: &[JudgedGpu]) {
+        let identities = gpus.iter().map(|JudgedGpu { facts, plan, .. }| {
+            labels([
+                ("pci_address", &facts.address),
+                ("device_id", &facts.device_id),
+                ("model", &or_empty(facts.model.as_ref())),
+                ("role", &or_empty(plan.role)),
+                ("driver", &or_empty(facts.driver.found())),
+            ])
+        });
+        self.info("gpu_info", "A physical GPU.", identities);
+
+        let mut each = |name, help, value: fn(&JudgedGpu) -> Option<usize>| {
+            let sample = |gpu: &JudgedGpu| Some((labels([("pci_address", &gpu.facts.address)]), value(gpu)? as f64));
+            self.many(name, help, gpus.iter().filter_map(sample));
+        };
+        each("gpu_ready", "Whether the GPU can serve its role.", |gpu| {
+            (gpu.status != Status::NotApplicable).then_some(gpu.status.is_open().into())
+        });
+        each("vfio_bound", "Whether the GPU is on a VFIO driver.", |gpu| {
+            gpu.facts.driver.known().ok().map(|_| gpu.facts.on_vfio().into())
+        });
+        each("sriov_vfs_enabled", "VFs that exist.", |gpu| gpu.facts.vfs_enabled());
+        each("sriov_vfs_capacity", "VFs that the GPU can have.", |gpu| {
+            gpu.facts.total_vfs.found().map(|&total| total.into())
+        });
+        each("sriov_vfs_expected", "VFs that the GPU's role and mode need.", |gpu| {
+            gpu.plan.vfs_expected(&gpu.facts).map(usize::from)
+        });
+        each("mdev_parents", "mdev parents among the PF and its VFs.", |gpu| gpu.facts.mdev_parents());
+        each("vendor_vfio_vfs", "VFs under the vendor-specific VFIO framework.", |gpu| {
+            gpu.facts.vendor_vfio_types().ok().map(|types| types.len())
+        });
+
+        let mut vgpus = BTreeMap::new();
+        for gpu in gpus {
+            for kind in gpu.facts.vgpus().unwrap_or_default() {
+                *vgpus.entry(labels([("pci_address", &gpu.facts.address), ("vgpu_type", &kind)])).or_default() += 1.0;
+            }
+        }
+        self.many("vgpu_devices", "vGPUs that exist.", vgpus);
+
+        let modes = gpus.iter().filter_map(|gpu| {
+            let source = or_empty(gpu.plan.mode.as_ref().ok()?.map(|(_, source)| source));
+            Some(labels([("pci_address", &gpu.facts.address), ("mode", &host_vgpu_mode(gpu)?), ("source", &source)]))
+        });
+        self.info("host_vgpu_mode", "Whether vGPUs sit on the PF or on VFs, and how that is known.", modes);
+    }
+
+    fn host(&mut self, facts: Option<&Facts>) {
+        let modules = facts.iter().flat_map(|facts| &facts.modules).filter_map(|(module, state)| {
+            let built_in = matches!(module, Module::VfioPci | Module::Mdev).then_some(&ModuleState::Stateless);
+            let loaded =
+                state.known().ok()?.is_some_and(|state| *state == ModuleState::Live || Some(state) == built_in);
+            Some((labels([("module", module)]), loaded.into()))
+        });
+        self.many("module_loaded", "Whether a kernel module is live.", modules);
+
+        let mode = match facts.and_then(|facts| facts.fabric_config.as_ref()) {
+            Some(FabricConfig::Mode { mode, .. }) => Some(labels([("mode", mode)])),
+            _ => None,
+        };
+        self.info("fabric_manager_mode", "The mode in Fabric Manager's file.", mode);
+        let running = match facts.map(|facts| facts.daemon(Daemon::FabricManager)) {
+            Some(DaemonState::Running(_)) => Some(1.0),
+            Some(DaemonState::Stopped) => Some(0.0),
+            _ => None,
+        };
+        self.one("fabric_manager_running", "Whether Fabric Manager runs on the host.", running);
+    }
+
+    fn exporter(&mut self, report: &Report) {
+        self.one("simulated", "Whether the host is a simulation.", Some(report.simulated.into()));
+        self.info("build_info", "The exporter's version.", [labels([("version", &env!("CARGO_PKG_VERSION"))])]);
+        let sources = report.scan.sources.iter().map(|(source, &worked)| (labels([("source", source)]), worked.into()));
+        self.many("source_success", "Whether a source of facts or events works.", sources);
+    }
+
+    fn run(&mut self, run: &Run) {
+        let gates = || run.history.gates.iter().map(|(gate, record)| (labels([("gate", gate)]), record));
+        let counts = gates().map(|(gate, (count, _))| (gate, *count as f64));
+        self.many("gate_transitions_total", "Changes of a gate's status since the first verdict.", counts);
+        let times = gates().map(|(gate, (_, since))| (gate, seconds(*since)));
+        self.many("gate_last_transition_timestamp_seconds", "Since when a gate has had its status.", times);
+        let role_changed = run.history.role_changed.map(seconds);
+        self.one("role_last_change_timestamp_seconds", "When this process last saw a GPU's role change.", role_changed);
+        self.one("start_timestamp_seconds", "When this process started.", Some(seconds(run.started)));
+        self.one(
+            "last_scan_timestamp_seconds",
+            "When the last scan ended.",
+            run.last_scan.map(|(ended, _)| seconds(ended)),
+        );
+        self.one(
+            "scan_duration_seconds",
+            "How long the last scan took.",
+            run.last_scan.map(|(_, took)| took.as_secs_f64()),
+        );
+        self.one("scan_interval_seconds", "The longest time between two scans.", Some(run.interval.as_secs_f64()));
+        let reloaded = run.config_error.is_none().into();
+        self.one("config_last_reload_successful", "Whether the config file was valid when last read.", Some(reloaded));
+    }
+
+    fn many(&mut self, name: &'static str, help: &'static str, samples: impl IntoIterator<Item = (Labels, f64)>) {
+        self.0.push(Family { name, help, samples: samples.into_iter().collect() });
+    }
+
+    fn one(&mut self, name: &'static str, help: &'static str, value: Option<f64>) {
+        self.many(name, help, value.map(|value| (Labels::new(), value)));
+    }
+
+    fn info(&mut self, name: &'static str, help: &'static str, series: impl IntoIterator<Item = Labels>) {
+        self.many(name, help, series.into_iter().map(|labels| (labels, 1.0)));
+    }
+}
+
+impl Collector for Families {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        for Family { name, help, samples } in self.0.iter().filter(|family| !family.samples.is_empty()) {
+            // The encoder adds a counter's suffix itself.
+            let counter = name.strip_suffix("_total");
+            let kind = if counter.is_some() { MetricType::Counter } else { MetricType::Gauge };
+            let mut family = encoder.encode_descriptor(counter.unwrap_or(name), help, None, kind)?;
+            for (labels, &value) in samples {
+                let write = |sample: &mut MetricEncoder<'_>| match counter {
+                    Some(_) => sample.encode_counter::<NoLabelSet, _, u64>(&(value as u64), None),
+                    None if value.fract() == 0.0 => sample.encode_gauge(&(value as i64)),
+                    None => sample.encode_gauge(&value),
+                };
+                if labels.is_empty() { write(&mut family) } else { write(&mut family.encode_family(labels)?) }?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn labels<const N: usize>(pairs: [(&'static str, &dyn Display); N]) -> Labels {
+    pairs.map(|(name, value)| (name, value.to_string())).into()
+}
+
+/// To Prometheus, an empty label is no label.
+fn or_empty(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn seconds(time: SystemTime) -> f64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as f64 / 1000.0
+}

@@ -1,0 +1,67 @@
+//! Loads the config file, and loads it again when it changes.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tracing::{error, info};
+
+use crate::policy::{Settings, config};
+use crate::text::Printable;
+
+/// A file that is rewritten in place is empty or cut short for a moment, and that is valid YAML.
+const STABLE_FOR: Duration = Duration::from_millis(100);
+
+pub struct ConfigFile {
+    pub path: PathBuf,
+    /// The last good ones.
+    pub settings: Settings,
+    /// Why the file as it is now is not in use.
+    pub error: Option<String>,
+    /// `None` for a pipe, which can be read only once.
+    seen: Option<Result<Vec<u8>, String>>,
+}
+
+impl ConfigFile {
+    pub fn load(path: &Path) -> Result<Self, String> {
+        let content = read(path);
+        let settings = parse(path, &content)?;
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Ok(Self { seen: path.is_file().then_some(content), path, settings, error: None })
+    }
+
+    pub fn reload(&mut self) {
+        let Some(seen) = &mut self.seen else { return };
+        let content = read(&self.path);
+        if content == *seen {
+            return;
+        }
+        std::thread::sleep(STABLE_FOR);
+        if content != read(&self.path) {
+            return;
+        }
+        match parse(&self.path, &content) {
+            Ok(settings) => {
+                info!(path = %Printable(self.path.display()), "config reloaded");
+                (self.settings, self.error) = (settings, None);
+            }
+            Err(why) => {
+                error!(why = %Printable(&why), "config not reloaded; keeping the last good settings");
+                self.error = Some(why);
+            }
+        }
+        *seen = content;
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(config::LARGEST_FILE + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| error.to_string())
+}
+
+fn parse(path: &Path, content: &Result<Vec<u8>, String>) -> Result<Settings, String> {
+    let parsed = content.as_deref().map_err(Clone::clone).and_then(config::parse);
+    parsed.map_err(|problem| format!("config file {}: {problem}", path.display()))
+}

@@ -1,0 +1,76 @@
+//! Notes and logs what changed from one verdict to the next.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use tracing::{field, info, warn};
+
+use crate::facts::PciAddress;
+use crate::policy::Role;
+use crate::report::{Cause, History, Transition};
+use crate::text::Printable;
+use crate::verdict::{Finding, Verdict};
+
+const LONGEST: usize = 100;
+
+#[derive(Default)]
+pub struct Historian {
+    pub history: History,
+    /// The last role that each GPU had. Neither a stale scan nor an unread label changes a role.
+    roles: BTreeMap<PciAddress, Role>,
+}
+
+impl Historian {
+    /// `before` is `None` for the first verdict.
+    pub fn note(&mut self, before: Option<&Verdict>, now: &Verdict, time: SystemTime) {
+        for (&gate, &to) in &now.gates {
+            let from = before.map(|before| before.gate(gate));
+            if from == Some(to) {
+                continue;
+            }
+            let cause = now.cause(&[gate]).map(|finding| Cause {
+                reason: finding.reason.code(),
+                address: finding.address,
+                message: finding.explain().message,
+            });
+            let reason = cause.as_ref().map(|cause| field::display(cause.reason));
+            info!(%gate, from = from.map(field::display), %to, reason, "gate changed");
+
+            let (count, since) = self.history.gates.entry(gate).or_insert((0, time));
+            (*count, *since) = (*count + u64::from(from.is_some()), time);
+            if self.history.recent.len() == LONGEST {
+                self.history.recent.pop_front();
+            }
+            self.history.recent.push_back(Transition { time, gate, from, to, cause });
+        }
+
+        for gpu in &now.gpus {
+            let pci_address = gpu.facts.address;
+            if let Some(to) = gpu.plan.role
+                && let Some(from) = self.roles.insert(pci_address, to).filter(|&from| from != to)
+            {
+                info!(%pci_address, %from, %to, "role changed");
+                self.history.role_changed = Some(time);
+            }
+        }
+
+        let earlier = before.map_or(&[][..], |before| &before.findings);
+        now.findings.iter().filter(|finding| !earlier.iter().any(|old| same(old, finding))).for_each(log);
+    }
+}
+
+/// A count that climbs while VFs come up is not news.
+fn same(a: &Finding, b: &Finding) -> bool {
+    (a.check, a.address, a.reason.code()) == (b.check, b.address, b.reason.code())
+}
+
+fn log(finding: &Finding) {
+    let explanation = finding.explain();
+    let (reason, pci_address) = (finding.reason.code(), finding.address.map(field::display));
+    let (fix, cause) = (Printable(explanation.hint()).to_string(), Printable(explanation.message).to_string());
+    if finding.blocking {
+        warn!(%reason, pci_address, cause, fix, "new finding");
+    } else {
+        info!(%reason, pci_address, cause, "new finding, not blocking");
+    }
+}

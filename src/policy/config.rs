@@ -1,0 +1,149 @@
+//! Parses the config file, as people type it.
+
+use std::fmt::Display;
+use std::rc::Rc;
+
+use strum::{Display, VariantArray};
+
+use super::yaml::{self, Error, Node, Value};
+use super::{Role, Rule, Settings};
+use crate::text::{self, quoted};
+use crate::verdict::Check;
+
+pub const LARGEST_FILE: u64 = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Display, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+enum Key {
+    Workload,
+    ExpectGpus,
+    FabricMode,
+    RequireVgpuDevices,
+    SkipChecks,
+    Gpus,
+}
+
+#[derive(Clone, Copy, PartialEq, Display, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+enum RuleKey {
+    PciAddress,
+    DeviceId,
+    Role,
+    Vfs,
+}
+
+/// An error names the line; the caller adds the file.
+pub fn parse(bytes: &[u8]) -> Result<Settings, String> {
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(format!("it is larger than the limit of {} KiB", LARGEST_FILE >> 10));
+    }
+    let text = text::decode(bytes).ok_or("it is not a text file")?;
+    yaml::parse(&text)
+        .and_then(|document| document.map_or(Ok(Settings::default()), |document| settings(&document)))
+        .map_err(|Error { line, problem }| format!("line {line}: {problem}"))
+}
+
+fn settings(document: &Node) -> Result<Settings, Error> {
+    let mut settings = Settings::default();
+    for (key, value) in entries(document)? {
+        match key {
+            Key::Workload => settings.workload = Some(scalar(key, value, Role::parse_workload)?),
+            Key::ExpectGpus => settings.expect_gpus = Some(scalar(key, value, |typed| count(typed, 0))?),
+            Key::FabricMode => settings.fabric_mode = Some(scalar(key, value, text::variant)?),
+            Key::RequireVgpuDevices => settings.require_vgpu_devices = Some(scalar(key, value, parse_switch)?),
+            Key::SkipChecks => {
+                let skippable = |typed: &str| text::choose(typed, &Check::skippable());
+                let checks = items(key, value)?.iter().map(|item| scalar(key, item, skippable));
+                settings.skip_checks = checks.collect::<Result<_, _>>()?;
+            }
+            Key::Gpus => settings.gpus = rules(items(key, value)?)?,
+        }
+    }
+    Ok(settings)
+}
+
+fn rules(nodes: &[Rc<Node>]) -> Result<Vec<Rule>, Error> {
+    let mut rules: Vec<Rule> = Vec::new();
+    for node in nodes {
+        let rule = rule(node)?;
+        if let Some(earlier) = rules.iter().position(|earlier| earlier.matches(rule.pci_address, rule.device_id)) {
+            let line = nodes[earlier].line;
+            return Err(
+                node.error(format!("this rule can never apply: the rule on line {line} matches its GPUs first"))
+            );
+        }
+        rules.push(rule);
+    }
+    Ok(rules)
+}
+
+fn rule(node: &Node) -> Result<Rule, Error> {
+    let mut rule = Rule::default();
+    for (key, value) in entries(node)? {
+        match key {
+            RuleKey::PciAddress => rule.pci_address = Some(scalar(key, value, str::parse)?),
+            RuleKey::DeviceId => rule.device_id = Some(scalar(key, value, str::parse)?),
+            RuleKey::Role => rule.role = Some(scalar(key, value, text::variant)?),
+            RuleKey::Vfs => rule.vfs = Some(scalar(key, value, |typed| count(typed, 1))?),
+        }
+    }
+    match rule {
+        Rule { pci_address: None, device_id: None, .. } => Err(node.error("a rule needs pci_address or device_id")),
+        Rule { role: None, vfs: None, .. } => {
+            Err(node.error(format!("a rule needs vfs or a role, one of {}", text::list(Role::VARIANTS))))
+        }
+        Rule { role: Some(role), vfs: Some(_), .. } if role != Role::VmVgpu => {
+            Err(node.error(format!("vfs goes with role vm-vgpu, not {role}")))
+        }
+        _ => Ok(rule),
+    }
+}
+
+/// A map's entries, less those with no value.
+fn entries<K: Copy + PartialEq + Display + VariantArray>(node: &Node) -> Result<Vec<(K, &Node)>, Error> {
+    let Value::Map(items) = &node.value else {
+        return Err(node.error(format!("expected `key: value` lines, with keys from {}", text::list(K::VARIANTS))));
+    };
+    let mut entries = Vec::new();
+    let mut seen: Vec<(K, usize)> = Vec::new();
+    for [key_node, value] in items.as_chunks().0 {
+        let key: K = scalar("unknown key", key_node, text::variant)?;
+        if let Some((_, line)) = seen.iter().find(|(earlier, _)| *earlier == key) {
+            return Err(key_node.error(format!("duplicate key {key}, first set on line {line}")));
+        }
+        seen.push((key, key_node.line));
+        if !matches!(value.value, Value::Null) {
+            entries.push((key, &**value));
+        }
+    }
+    Ok(entries)
+}
+
+fn items(key: Key, node: &Node) -> Result<&[Rc<Node>], Error> {
+    match &node.value {
+        Value::List(items) => Ok(items),
+        _ => Err(node.error(format!("{key}: expected a list, each item on a line that begins with `- `"))),
+    }
+}
+
+fn scalar<T>(key: impl Display, node: &Node, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, Error> {
+    let parsed = match &node.value {
+        Value::Text(typed) => parse(typed.trim()),
+        _ => Err("expected a single value".into()),
+    };
+    parsed.map_err(|problem| node.error(format!("{key}: {problem}")))
+}
+
+fn count(typed: &str, least: u16) -> Result<u16, String> {
+    let count = typed.parse().ok().filter(|&count| count >= least);
+    count.ok_or_else(|| format!("{} is not a whole number from {least} to {}", quoted(typed), u16::MAX))
+}
+
+/// A yes or a no, in the words of YAML and of environment variables.
+pub fn parse_switch(typed: &str) -> Result<bool, String> {
+    match typed.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(format!("{} is not one of true, false", quoted(typed))),
+    }
+}

@@ -1,0 +1,114 @@
+//! The demo's hosts.
+
+use strum::{Display, VariantArray};
+
+use super::{A100, A5000, H100, Host, L40S, NVIDIA, T4};
+use crate::policy::Role;
+
+const GPU: &str = "0000:41:00.0";
+
+#[derive(Clone, Copy, Debug, PartialEq, Display, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Scenario {
+    A100,
+    T4,
+    #[strum(to_string = "l40s")]
+    L40s,
+    Passthrough,
+    Hgx,
+    HgxVgpu,
+    Container,
+}
+
+impl Scenario {
+    pub fn about(self) -> &'static str {
+        match self {
+            Self::A100 => "an A100 for vGPU that comes up VF by VF; ready after about 20 s (the default)",
+            Self::T4 => "a T4 for vGPU, which is ready with none of its 16 VFs",
+            Self::L40s => "an L40S for vGPU under the vendor VFIO framework, which is ready with no mdev",
+            Self::Passthrough => "a card for passthrough whose audio function holds its IOMMU group; not ready",
+            Self::Hgx => "eight H100s for passthrough, with shared NVSwitches and Fabric Manager",
+            Self::HgxVgpu => "eight H100s for vGPU, with 256 VFs and Fabric Manager",
+            Self::Container => "an H100 for containers",
+        }
+    }
+
+    pub fn role(self) -> Role {
+        match self {
+            Self::A100 | Self::T4 | Self::L40s | Self::HgxVgpu => Role::VmVgpu,
+            Self::Passthrough | Self::Hgx => Role::VmPassthrough,
+            Self::Container => Role::Container,
+        }
+    }
+
+    /// The host at each second, up to the state that it stays in.
+    pub fn frames(self) -> Vec<Host> {
+        let mut host = Host::new();
+        let mut frames = Vec::new();
+        match self {
+            Self::A100 => provision_a100(&mut host, &mut frames),
+            Self::T4 => {
+                host.vgpu_stack();
+                host.gpu(GPU, T4, Some("nvidia"));
+                host.parents(&[GPU], &["GRID T4-4Q"]);
+                host.mdev(GPU);
+                host.mdev(GPU);
+            }
+            Self::L40s => {
+                host.vgpu_stack();
+                host.gpu(GPU, L40S, Some("nvidia"));
+                let vfs = host.vfs(GPU, L40S, 32, Some("nvidia"));
+                host.vendor_vfio(&vfs[..2], 1145);
+                host.vendor_vfio(&vfs[2..], 0);
+            }
+            Self::Passthrough => {
+                let audio = "0000:41:00.1";
+                host.module("vfio_pci");
+                host.gpu(GPU, A5000, Some("vfio-pci"));
+                host.device(audio, (NVIDIA, 0x1aef), 0x04_0300, Some("snd_hda_intel"));
+                host.group(&[GPU, audio]);
+            }
+            Self::Hgx => {
+                host.module("nvidia");
+                host.module("vfio_pci");
+                host.hgx(Some("vfio-pci"), Some("nvidia-nvswitch"));
+                host.fabric_manager(1);
+            }
+            Self::HgxVgpu => {
+                host.vgpu_stack();
+                for gpu in host.hgx(Some("nvidia"), Some("nvidia-nvswitch")) {
+                    let vfs = host.vfs(&gpu, H100, 32, Some("nvidia"));
+                    host.parents(&vfs, &["NVIDIA H100XM-10C"]);
+                    host.mdev(&vfs[0]);
+                }
+                host.fabric_manager(2);
+            }
+            Self::Container => {
+                host.module("nvidia");
+                host.gpu(GPU, H100, Some("nvidia"));
+            }
+        }
+        frames.push(host);
+        frames
+    }
+}
+
+fn provision_a100(host: &mut Host, frames: &mut Vec<Host>) {
+    let mut hold = |host: &Host, seconds| frames.extend(std::iter::repeat_n(host.clone(), seconds));
+    host.vgpu_stack();
+    host.gpu(GPU, A100, Some("nvidia"));
+    hold(host, 3);
+    let bare = host.clone();
+    let mut vfs = Vec::new();
+    for count in 1..=16 {
+        host.clone_from(&bare);
+        vfs = host.vfs(GPU, A100, count, Some("nvidia"));
+        host.parents(&vfs[..vfs.len().saturating_sub(2)], &["GRID A100-10C"]);
+        hold(host, 1);
+    }
+    host.parents(&vfs, &["GRID A100-10C"]);
+    hold(host, 3);
+    for vf in &vfs[..4] {
+        host.mdev(vf);
+    }
+}

@@ -1,0 +1,96 @@
+//! Makes a recording fit for a public bug report, without changing any verdict on it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::facts::{DeviceId, FabricConfig, Facts};
+use crate::host::processes::{self, KTHREADD_PID};
+use crate::host::{Entry, Recording, fabric_config, models};
+
+pub fn scrub(mut recording: Recording, facts: &Facts) -> Recording {
+    keep_only_daemons(&mut recording);
+
+    let ids: Vec<DeviceId> = facts.gpus().iter().map(|gpu| gpu.device_id).collect();
+    for place in models::PLACES {
+        rewrite(&mut recording, Path::new(place), |bytes| {
+            let lines = models::parse(bytes, &ids).into_iter().map(|(id, name)| format!("\t{id}  {name}\n"));
+            format!("10de  NVIDIA Corporation\n{}", String::from_iter(lines)).into()
+        });
+    }
+
+    // Any process can take Fabric Manager's name and name any file. One that sets no mode may be a secret.
+    if let Some(FabricConfig::Mode { path, .. } | FabricConfig::Invalid { path, .. }) = &facts.fabric_config {
+        rewrite(&mut recording, path, |bytes| match fabric_config::parse(bytes) {
+            Ok(None) => Vec::new(),
+            Err(_) if crate::text::decode(bytes).is_none() => vec![0],
+            _ => bytes.to_vec(),
+        });
+    }
+    replace_uuids(recording)
+}
+
+/// What else runs on a host is nobody's business. A process that could not be read stays, as that is a fact.
+fn keep_only_daemons(recording: &mut Recording) {
+    let Ok(proc) = recording.resolve(Path::new("/proc")) else { return };
+    let children = recording.below(&proc).map(|(path, _)| path).filter(|path| path.parent() == Some(&proc));
+    for folder in Vec::from_iter(children.cloned()) {
+        let pid = folder.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok());
+        let keep = match recording.resolve(&folder.join("comm")).map(|comm| recording.0.get(&comm)) {
+            _ if pid.is_none() => false,
+            Ok(Some(Entry::File(comm))) => {
+                let comm = String::from_utf8_lossy(comm.trim_ascii_end());
+                processes::daemon_named(&comm).is_some() || (pid == Some(KTHREADD_PID) && comm == "kthreadd")
+            }
+            Err(crate::host::source::Errno::NOENT) => false,
+            _ => true,
+        };
+        if !keep {
+            recording.remove(&folder);
+            continue;
+        }
+        rewrite(recording, &folder.join("cmdline"), |line| match fabric_config::config_argument(line) {
+            Some(path) => [b"nv-fabricmanager\0-c\0", path.as_os_str().as_bytes(), b"\0"].concat(),
+            None => b"nv-fabricmanager\0".into(),
+        });
+        // The other fields hold memory addresses, and counters that would spoil a diff.
+        rewrite(recording, &folder.join("stat"), |stat| match processes::parse_stat(&String::from_utf8_lossy(stat)) {
+            Some((state, start)) => format!("{} (-) {state}{} {start}\n", pid.unwrap_or(0), " 0".repeat(18)).into(),
+            None => stat.to_vec(),
+        });
+    }
+}
+
+fn rewrite(recording: &mut Recording, path: &Path, change: impl FnOnce(&[u8]) -> Vec<u8>) {
+    if let Some(Entry::File(bytes)) = recording.resolve(path).ok().and_then(|path| recording.0.get_mut(&path)) {
+        *bytes = change(bytes);
+    }
+}
+
+/// A vGPU's UUID often is, or leads to, its VM's.
+fn replace_uuids(recording: Recording) -> Recording {
+    let mut numbers: BTreeMap<OsString, usize> = BTreeMap::new();
+    let mut replace = |path: &Path| -> PathBuf {
+        let part = |part: &std::ffi::OsStr| {
+            if !is_uuid(part.as_bytes()) {
+                return part.to_owned();
+            }
+            let next = numbers.len() + 1;
+            format!("00000000-0000-0000-0000-{:012x}", numbers.entry(part.to_owned()).or_insert(next)).into()
+        };
+        path.iter().map(part).collect()
+    };
+    // Outside sysfs, a UUID is part of a path that a flag or a command line names too.
+    let in_sysfs = |(path, entry): (PathBuf, Entry)| match entry {
+        _ if !path.starts_with("/sys") => (path, entry),
+        Entry::Link(target) => (replace(&path), Entry::Link(replace(&target))),
+        other => (replace(&path), other),
+    };
+    Recording(recording.0.into_iter().map(in_sysfs).collect())
+}
+
+fn is_uuid(name: &[u8]) -> bool {
+    let groups = || name.split(|&byte| byte == b'-');
+    groups().map(<[u8]>::len).eq([8, 4, 4, 4, 12]) && groups().flatten().all(u8::is_ascii_hexdigit)
+}

@@ -1,0 +1,107 @@
+//! Text from outside: decoding what people save, and showing it without letting it act.
+
+use std::fmt::{self, Display, Write};
+
+use strum::VariantArray;
+
+/// A file's text, whichever way an editor or Windows saved it. `None` if it is not text.
+///
+/// Bytes that are not UTF-8 become U+FFFD, so a Latin-1 comment does not spoil a file.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    let text = text.trim_start_matches('\u{feff}');
+    // Windows editors of old end a file with Ctrl-Z.
+    let text = text.trim_end_matches('\u{1a}');
+    (!text.contains('\0')).then(|| text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The numbered lines of a settings file that say something, without `#` comments.
+pub fn settings_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..)
+        .zip(text.lines())
+        .map(|(number, line)| (number, line.split('#').next().unwrap_or(line).trim()))
+        .filter(|(_, line)| !line.is_empty())
+}
+
+/// A value without the spaces and the one pair of quotes around it.
+pub fn unquote(value: &str) -> &str {
+    let value = value.trim();
+    ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote)).map_or(value, str::trim)
+}
+
+/// Outside text for a message: quoted, escaped and cut short.
+pub fn quoted(text: &str) -> String {
+    const LONGEST: usize = 60;
+    match text.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// The choice that `typed` names, in either letter case and with `-` or `_`.
+pub fn choose<T: Copy + Display>(typed: &str, choices: &[T]) -> Result<T, String> {
+    let fold = |name: &str| name.trim().to_ascii_lowercase().replace('_', "-");
+    let wanted = fold(typed);
+    let found = choices.iter().find(|choice| fold(&choice.to_string()) == wanted);
+    found.copied().ok_or_else(|| format!("{} is not one of {}", quoted(typed), list(choices)))
+}
+
+/// [`choose`] among all the variants of an enum.
+pub fn variant<T: Copy + Display + VariantArray>(typed: &str) -> Result<T, String> {
+    choose(typed, T::VARIANTS)
+}
+
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(", ")
+}
+
+/// Displays on one line, with nothing that a terminal or a log reader would obey.
+pub struct Printable<T>(pub T);
+
+impl<T: Display> Display for Printable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for character in self.0.to_string().chars() {
+            let breaks_or_reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if character.is_control() || breaks_or_reorders {
+                write!(f, "{}", character.escape_default())?;
+            } else {
+                f.write_char(character)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_saved_form_decodes_alike() {
+        for saved in
+            [&b"a\nb"[..], b"a\r\nb", b"a\rb", b"\xef\xbb\xbfa\nb", b"\xff\xfea\0\r\0\n\0b\0", b"\xfe\xff\0a\0\n\0b"]
+        {
+            assert_eq!(decode(saved).as_deref(), Some("a\nb"), "{saved:?}");
+        }
+    }
+
+    #[test]
+    fn binary_data_is_not_text() {
+        assert_eq!(decode(b"\x7fELF\0\0"), None);
+    }
+
+    #[test]
+    fn escapes_and_line_breaks_are_spelled_out() {
+        let shown = Printable("é\x1b[2J\n\u{202e}").to_string();
+        assert_eq!(shown, r"é\u{1b}[2J\n\u{202e}");
+    }
+}

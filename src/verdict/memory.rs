@@ -1,0 +1,54 @@
+//! What one scan cannot know. Time comes in as an argument.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::nvml::NvmlMemory;
+use crate::facts::{Daemon, DaemonState, DeviceId, FabricConfig, FabricMode, Facts, PciAddress, Process};
+
+/// A VF can pass for a GPU for an instant, and must not be missed when it goes.
+const STAY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    newcomers: BTreeMap<PciAddress, Instant>,
+    pub(super) gpus: BTreeMap<PciAddress, DeviceId>,
+    /// Fabric Manager reads its mode once, as it starts.
+    fabric_manager: Option<(Process, FabricMode)>,
+    pub nvml: NvmlMemory,
+}
+
+impl Memory {
+    pub fn observe(&mut self, facts: &Facts, now: Instant) {
+        let earlier = std::mem::take(&mut self.newcomers);
+        for gpu in facts.gpus() {
+            let since = earlier.get(&gpu.address).copied().unwrap_or(now);
+            if self.gpus.contains_key(&gpu.address) || now - since >= STAY {
+                self.gpus.insert(gpu.address, gpu.device_id);
+            } else {
+                self.newcomers.insert(gpu.address, since);
+            }
+            for vf in gpu.vfs.iter().flatten() {
+                self.gpus.remove(&vf.address);
+            }
+        }
+
+        if let DaemonState::Running(process) = *facts.daemon(Daemon::FabricManager)
+            && let Some(FabricConfig::Mode { mode, .. }) = facts.fabric_config
+            && self.fabric_mode_of(process).is_none()
+        {
+            self.fabric_manager = Some((process, mode));
+        }
+
+        self.nvml.observe(facts);
+    }
+
+    /// When another scan would settle something, however long the interval is.
+    pub fn next_look(&self) -> Option<Instant> {
+        self.newcomers.values().min().map(|&since| since + STAY)
+    }
+
+    pub(super) fn fabric_mode_of(&self, process: Process) -> Option<FabricMode> {
+        self.fabric_manager.filter(|(seen, _)| *seen == process).map(|(_, mode)| mode)
+    }
+}
