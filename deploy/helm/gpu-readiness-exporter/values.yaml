@@ -35,7 +35,7 @@ nodeCondition:
 
 nvml:
   # Let the exporter ask NVML. Its container then runs privileged and as root, which equals root on the node.
-  # Without NVML, a library that does not match the driver and a GPU lost before the driver loaded go unseen.
+  # Without NVML, a library that does not match the driver, and a GPU that only NVML knows to be lost, go unseen.
   enabled: false
 
 # Stands in for GPU Operator's sandbox validator, on nodes labelled

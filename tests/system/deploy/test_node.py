@@ -5,8 +5,9 @@ import json
 import pytest
 
 from deploy.chart import ON, RELEASE
+from deploy.cluster import API_HOST, API_PORT
 from deploy.node import GPU, WORKLOAD, await_metric, await_verdict, verdict
-from harness import eventually
+from harness import eventually, run
 
 API_SOURCE = 'source_success{source="kubernetes"}'
 
@@ -26,11 +27,17 @@ def condition(node):
     return next(((each["status"], each["reason"]) for each in conditions if each["type"] == "GPUsReady"), None)
 
 
-def try_writing(node, target, *flags):
-    """kubectl's complaint, if any, when the exporter's pod writes to a Node."""
+def try_writing(node, path):
+    """The API server's answer when the exporter's pod writes a condition to nodes/PATH."""
     patch = json.dumps({"status": {"conditions": [{"type": "GPUsReady", "status": "True"}]}})
-    token = node.cluster.token(node.exporter_pod)
-    return node.cluster.try_kubectl(f"--token={token}", "patch", "node", target, "--patch", patch, *flags).stderr
+    # Not `kubectl patch`, which would be refused for the read that it does first.
+    answer = run(
+        *("curl", "--silent", "--noproxy", "*", "--cacert", node.cluster.certificate),
+        *("--request", "PATCH", "--data", patch, "--header", "Content-Type: application/strategic-merge-patch+json"),
+        *("--oauth2-bearer", node.cluster.token(node.exporter_pod)),
+        f"https://{API_HOST}:{API_PORT}/api/v1/nodes/{path}",
+    )
+    return json.loads(answer).get("message", "written")
 
 
 def test_a_healthy_node_with_no_label_is_ready_on_first_install(cluster, node):
@@ -112,7 +119,7 @@ def test_a_config_change_reaches_the_running_exporter_and_replaces_no_pod(cluste
 
 def test_a_write_is_refused_by_default(ready_node):
     assert 'cannot patch resource "nodes"' in try_writing(ready_node, ready_node.name)
-    assert "Forbidden" in try_writing(ready_node, ready_node.name, "--subresource=status")
+    assert 'cannot patch resource "nodes/status"' in try_writing(ready_node, f"{ready_node.name}/status")
     assert condition(ready_node) is None
 
 
@@ -135,6 +142,5 @@ def test_the_condition_can_be_written_only_to_the_pods_own_node(cluster, node):
     node.boot("t4", "vm-vgpu")
     cluster.add_node("other", {})
     node.exporter_pod = node.pod(RELEASE)
-    flags = ("--subresource=status", "--dry-run=server")
-    eventually(lambda: "only to the Node that its pod runs on" in try_writing(node, "other", *flags), "a refusal")
-    assert try_writing(node, node.name, *flags) == ""
+    eventually(lambda: "only to the Node that its pod runs on" in try_writing(node, "other/status"), "a refusal")
+    assert try_writing(node, f"{node.name}/status") == "written"
