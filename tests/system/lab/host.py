@@ -47,7 +47,8 @@ class Host:
         if self.has(f"{A100}/virtfn0"):
             self.bind(A100, "pci-pf-stub")
             self.set_vfs(0)
-        self.guest.run("for name in nvidia_vgpu_vfio nvidia; do test ! -e /sys/module/$name || rmmod $name; done")
+        for module in ("lab_vfio_pci", "nvidia_vgpu_vfio", "nvidia"):
+            self.guest.run(f"test ! -e /sys/module/{module} || rmmod {module}")
         # Removal clears a driver override too.
         self.fit()
         self.rescan()
@@ -84,9 +85,15 @@ class Host:
         self.guest.run(f"test ! -e {DEVICES}/{address}/driver || echo {address} >{DEVICES}/{address}/driver/unbind")
 
     def bind(self, address, driver):
+        self.guest.run(self._prepare_bind(address, driver))
+
+    def start_binding(self, address, driver):
+        return self.start(self._prepare_bind(address, driver))
+
+    def _prepare_bind(self, address, driver):
         self.unbind(address)
         self.guest.write(f"{DEVICES}/{address}/driver_override", driver)
-        self.guest.write(f"/sys/bus/pci/drivers/{driver}/bind", address)
+        return f"echo {address} >/sys/bus/pci/drivers/{driver}/bind"
 
     def set_vfs(self, count):
         self.guest.write(f"{DEVICES}/{A100}/sriov_numvfs", count)

@@ -11,4 +11,7 @@
 
 extern struct pci_driver nvidia_driver;
 
+/* Waits for as long as the nvidia module's "pause_at" names this step. */
+void nvidia_reach(const char *step);
+
 #endif

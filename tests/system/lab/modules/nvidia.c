@@ -24,7 +24,7 @@ static int set_pause_at(const char *value, const struct kernel_param *param)
 
 static const struct kernel_param_ops pause_at_ops = { .set = set_pause_at, .get = param_get_string };
 module_param_cb(pause_at, &pause_at_ops, &pause_at_string, 0644);
-MODULE_PARM_DESC(pause_at, "init, exit, rollback, probe-vfN or remove-vfN, where N counts from 0");
+MODULE_PARM_DESC(pause_at, "init, exit, rollback, probe-vfio, probe-vfN or remove-vfN, where N counts from 0");
 
 module_param_string(paused_at, paused_at, STEP_SIZE, 0444);
 MODULE_PARM_DESC(paused_at, "where the driver now waits");
@@ -37,7 +37,7 @@ static bool roll_back;
 module_param(roll_back, bool, 0644);
 MODULE_PARM_DESC(roll_back, "an enable makes every VF, then removes them and fails");
 
-static void reach(const char *step)
+void nvidia_reach(const char *step)
 {
 	if (!sysfs_streq(pause_at, step))
 		return;
@@ -45,13 +45,14 @@ static void reach(const char *step)
 	wait_event_idle(pause_changed, !sysfs_streq(pause_at, step));
 	paused_at[0] = '\0';
 }
+EXPORT_SYMBOL_GPL(nvidia_reach);
 
 static void reach_vf(const char *action, struct pci_dev *vf)
 {
 	char step[STEP_SIZE];
 
 	snprintf(step, sizeof(step), "%s-vf%d", action, pci_iov_vf_id(vf));
-	reach(step);
+	nvidia_reach(step);
 }
 
 static int probe(struct pci_dev *pdev, const struct pci_device_id *id)
@@ -81,7 +82,7 @@ static int sriov_configure(struct pci_dev *pdev, int count)
 	err = pci_enable_sriov(pdev, count);
 	if (err || !roll_back)
 		return err ?: count;
-	reach("rollback");
+	nvidia_reach("rollback");
 	pci_disable_sriov(pdev);
 	return -EIO;
 }
@@ -105,14 +106,14 @@ static int __init nvidia_init(void)
 	int err = pci_register_driver(&nvidia_driver);
 
 	if (!err)
-		reach("init");
+		nvidia_reach("init");
 	return err;
 }
 module_init(nvidia_init);
 
 static void __exit nvidia_exit(void)
 {
-	reach("exit");
+	nvidia_reach("exit");
 	pci_unregister_driver(&nvidia_driver);
 }
 module_exit(nvidia_exit);
