@@ -171,6 +171,33 @@ tests:
         exp_samples:
           - {labels: '{alertname="GPUReadinessNodeRegressed"}', value: 1}
 
+  - name: the late page also outlasts a reboot
+    interval: 1m
+    input_series:
+      - series: up{job="gpus", instance="a:10940"}
+        values: 1x34 0x14 1x10
+      - series: gpu_readiness_node_info{job="gpus", instance="a:10940", nodename="gpu-07"}
+        values: 1x34 stale _x14 1x10
+      - series: gpu_readiness_ready{job="gpus", instance="a:10940"}
+        values: 0x34 stale _x14 0x4 1x5
+    promql_expr_test:
+      - eval_time: 45m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeNotReady"}', value: 1}
+      - eval_time: 54m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeNotReady"}', value: 1}
+      - eval_time: 55m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      # A page that had ended and begun again would have a second start time.
+      - eval_time: 1h
+        expr: sum by (alertname) (changes(ALERTS_FOR_STATE{alertname="GPUReadinessNodeNotReady"}[1h]) + 1)
+        exp_samples:
+          - {labels: '{alertname="GPUReadinessNodeNotReady"}', value: 1}
+
   - name: a page ends when its node leaves the fleet
     interval: 1m
     input_series:

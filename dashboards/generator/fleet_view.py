@@ -6,10 +6,6 @@ READY = metric("ready")
 BLOCKING = metric("finding", 'blocking="true"')
 # Grouped, because two pods that overlap can share an instance, and a join allows only one.
 NAMES = f"group by (job, instance, nodename) ({metric('node_info')})"
-MARKED_NAMES = (
-    f'(label_replace({NAMES} and on (job, instance) {metric("simulated")} == 1, "mark", "(simulated)", "", "")'
-    f" or on (job, instance) {NAMES})"
-)
 # A target that is down has no series of its own. The rules, where loaded, know its name for longer.
 SILENT = (
     f"(last_over_time({metric('node_info')}[1h]) or on (job, instance)"
@@ -18,7 +14,15 @@ SILENT = (
 )
 HOST = words(("real", "text"), ("simulated", "purple"))
 GATE_IS_CLOSED = metric("gate_status", 'gate!="vgpu-devices"', 'status=~"fail|unknown"')
-LONGEST_NOT_READY = f"topk(15, 1 - avg_over_time({READY}[$__range] @ end()) > 0)"
+# Pinned to the end of the range, so that Prometheus picks and names these nodes once, not at every step.
+WHOLE_RANGE = "[$__range] @ end()"
+WORST_NAMES = (
+    'label_replace(topk by (job, instance) (1, count_values without () ("simulated",'
+    f" last_over_time({metric('node_info')}{WHOLE_RANGE})"
+    f" * ignoring (nodename) group_left last_over_time({metric('simulated')}{WHOLE_RANGE})"
+    f" and on (job, instance) topk(15, 1 - avg_over_time({READY}{WHOLE_RANGE}) > 0)"
+    ')), "mark", "(simulated)", "simulated", "1")'
+)
 
 
 def by_node(expr: str, *labels: str) -> str:
@@ -94,8 +98,7 @@ REASONS = graph(
 WORST = timeline(
     "Nodes that were not ready",
     "The 15 that spent the largest share of this time range not ready.",
-    f"min by (nodename, mark) (({READY} and on (job, instance) {LONGEST_NOT_READY})"
-    f" * on (job, instance) group_left (nodename, mark) {MARKED_NAMES})",
+    f"min by (nodename, mark) ({READY} * on (job, instance) group_left (nodename, mark) {WORST_NAMES})",
     "{{nodename}} {{mark}}",
     words(("not ready", "red"), ("ready", "green")) | link("${__field.labels.nodename}") | {"noValue": "None"},
 )

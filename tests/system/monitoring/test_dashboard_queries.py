@@ -115,6 +115,14 @@ def test_the_fleet_lists_each_node_once_with_its_state(prometheus, nodes):
     assert [states[name] for name in ("t4", "passthrough", "dead")] == ["ready", "not ready", "not answering"]
 
 
+def test_the_timeline_marks_simulated_nodes_and_leaves_out_healthy_ones(prometheus):
+    (panel,) = (panel for panel in DASHBOARDS["fleet"]["panels"] if panel["type"] == "state-timeline")
+    rows = results(prometheus, "fleet", panel["targets"][0])
+    marks = {row["metric"]["nodename"]: row["metric"].get("mark") for row in rows}
+    assert (marks["passthrough"], marks["odd"]) == ("(simulated)", None)
+    assert "t4" not in marks
+
+
 def test_every_metric_that_a_rule_or_a_panel_names_exists(prometheus):
     named = set(re.findall(r"[\w:]*gpu_readiness_[\w:]+", RULES_FILE.read_text() + str(DASHBOARDS)))
     served = prometheus.api("v1/label/__name__/values")["data"]

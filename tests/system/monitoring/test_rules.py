@@ -6,9 +6,17 @@ import pytest
 import yaml
 
 from harness import REPO, run
-from monitoring.programs import ALERTS, RULES_FILE, VERSIONS, program
+from monitoring.programs import ALERTS, RULES, RULES_FILE, VERSIONS, program
 
 CASES = sorted(REPO.glob("alerts/tests/*.test.yaml"))
+NEVER_BLOCKING = {"nvswitches_unused", "workload_label_invalid"}
+
+
+def exporters_reasons():
+    """The codes of `enum Reason`: each variant's name in snake case, unless it is given another."""
+    body = re.search(r"^pub enum Reason \{(.*?)^\}", (REPO / "src/verdict/reason.rs").read_text(), re.M | re.S)[1]
+    variants = re.findall(r'(?:serialize = "(\w+)"\)\]\n)?^    ([A-Z]\w+)', body, re.M)
+    return {code or re.sub(r"\B(?=[A-Z])", "_", name).lower() for code, name in variants}
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -51,3 +59,17 @@ def test_an_alert_links_to_its_own_runbook(name):
 
 def test_no_runbook_outlives_its_alert():
     assert {path.stem for path in REPO.glob("docs/runbooks/*.md")} == set(ALERTS)
+
+
+def test_a_page_has_a_fix_for_every_reason_that_can_block():
+    template = ALERTS["GPUReadinessNodeNotReady"]["annotations"]["description"]
+    with_a_fix = {
+        reason.strip('"') for listed in re.findall(r"if eq \$r (.*?) }}", template) for reason in listed.split()
+    }
+    assert with_a_fix == exporters_reasons() - NEVER_BLOCKING
+
+
+def test_the_rules_select_only_reasons_that_exist():
+    matchers = [matcher for rule in RULES for matcher in re.findall(r'reason(?:=~?|!=)"(.*?)"', rule["expr"])]
+    selected = {reason for matcher in matchers for reason in matcher.split("|")}
+    assert selected and selected <= exporters_reasons()
