@@ -100,6 +100,17 @@ def test_a_demo_is_marked_as_simulated_and_writes_nothing_on_the_node(cluster, n
     assert run("find", node.host) == before
 
 
+def test_a_real_gate_that_outlives_a_change_to_the_demo_writes_no_marker(cluster, node):
+    cluster.install(OPTIONS["gate"])
+    node.boot("container")
+    old_pod = node.pod(GATE)
+    cluster.install(OPTIONS["demo"])
+    node.start_exporter()
+    await_verdict(simulated=True, ready=True)
+    await_output(node.start(old_pod, "markers"), "simulated")
+    assert files(node.host / "run/nvidia/validations") == set()
+
+
 @pytest.fixture(params=["wait-pod.yaml", "curl-pod.yaml"])
 def example(request, cluster):
     cluster.install({})

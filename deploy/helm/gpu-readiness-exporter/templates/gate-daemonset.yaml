@@ -41,7 +41,12 @@ spec:
         {{- /* A sidecar, and first: the vGPUs that the last stage waits for are made only once vgpu-manager-ready exists. */}}
         - name: markers
           restartPolicy: Always
-          {{- include "gpu-readiness.gate.container" (list . "markers" "--status-dir=/run/nvidia/validations") | nindent 10 }}
+          {{- $markers := list . "markers" "--status-dir=/run/nvidia/validations" }}
+          {{- /* If this release is turned into a demo, an old pod can outlive the real exporter. */}}
+          {{- if $real }}
+          {{- $markers = append $markers "--refuse-simulated" }}
+          {{- end }}
+          {{- include "gpu-readiness.gate.container" $markers | nindent 10 }}
           securityContext:
             {{- if $real }}
             {{- /* The kubelet makes the folder for root, mode 0755. Its owner needs no capability. */}}
