@@ -174,7 +174,7 @@ def rule_times(url: str) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {}
     for _ in range(RUNS):
         last = group()["lastEvaluation"]
-        # Sleeps through most of the interval, so as not to compete with what is measured.
+        # Asks seldom, so as not to compete with what is measured.
         while (latest := group())["lastEvaluation"] == last:
             time.sleep(INTERVAL / 3)
         for item in (latest, *latest["rules"]):
