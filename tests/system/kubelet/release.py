@@ -1,0 +1,54 @@
+"""The chart, installed on the node, as its administrator sees it."""
+
+from deploy.chart import HELM, NAMESPACE, RELEASE
+from harness import eventually, run
+from kubelet.node import ADDRESS, NAME
+
+# A container takes several seconds to start under emulation, and far longer on a busy machine.
+PATIENCE = 240
+
+
+class Release:
+    def __init__(self, cluster, host):
+        self.cluster, self._host = cluster, host
+
+    def install(self, role, values=None):
+        self.label(f"nvidia.com/gpu.workload.config={role}")
+        self.cluster.install(values or {})
+        self.cluster.kubectl("rollout", "status", f"daemonset/{RELEASE}", f"--timeout={PATIENCE}s")
+        # In place of cluster DNS, with the one record that the clients look up.
+        self.address = self.cluster.get("service", RELEASE)["spec"]["clusterIP"]
+        self._host.start(
+            f"dnsmasq --no-daemon --no-resolv --no-hosts --listen-address={ADDRESS} --local=/#/"
+            f" --host-record={RELEASE}.{NAMESPACE}.svc.cluster.local,{self.address}"
+        )
+
+    def uninstall(self):
+        run(HELM, "uninstall", RELEASE, "--ignore-not-found", env=self.cluster.environment)
+        self.cluster.kubectl("delete", "pods", "--all", f"--timeout={PATIENCE}s")
+
+    def label(self, label):
+        self.cluster.kubectl("label", "--overwrite", "node", NAME, label)
+
+    def pod(self, component):
+        """The name of the node's pod of one of the chart's DaemonSets."""
+        selector = f"--selector=app.kubernetes.io/component={component}"
+        [pod] = eventually(lambda: self.cluster.get("pods", selector)["items"], f"the {component} pod", PATIENCE)
+        return pod["metadata"]["name"]
+
+    def columns(self, pod):
+        """READY, STATUS and RESTARTS, as `kubectl get pod` shows them."""
+        return self.cluster.kubectl("get", "pod", pod, "--no-headers").split()[1:4]
+
+    def expect_status(self, pod, status):
+        eventually(lambda: self.columns(pod)[1] == status, f"{pod} to be {status}", PATIENCE)
+        assert self.columns(pod)[2] == "0", "a container restarted"
+
+    def expect_log(self, pod, container, *words):
+        """Waits for one line with all the words."""
+
+        def logged():
+            log = self.cluster.try_kubectl("logs", pod, f"--container={container}").stdout
+            return any(all(word in line for word in words) for line in log.splitlines())
+
+        eventually(logged, f"{words} in the log of {container}", PATIENCE)

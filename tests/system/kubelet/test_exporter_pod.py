@@ -1,0 +1,78 @@
+"""The exporter's own pod and Service, with the chart's default security context."""
+
+import json
+
+from deploy.chart import NAMESPACE, RELEASE
+from harness import eventually
+from kubelet.node import ADDRESS, NAME, add_endpoint
+from kubelet.release import PATIENCE
+from lab.host import NOBODY, privileges
+
+DRIVER_ROOT = "/run/nvidia/driver"
+
+
+def status(guest, release):
+    """Through the Service; empty until kube-proxy has its rules."""
+    failed, body = guest.call(f"timeout 10 wget -qO- http://{release.address}:10940/api/v1/status")
+    return {} if failed else json.loads(body)
+
+
+def expect_blocking(guest, release, *reasons):
+    def matches():
+        findings = status(guest, release).get("findings")
+        return findings is not None and {each["reason"] for each in findings if each["blocking"]} == set(reasons)
+
+    eventually(matches, f"findings {reasons}", PATIENCE)
+
+
+def test_the_pod_is_unprivileged_and_ready_while_its_host_is_not(guest, release):
+    release.install("container")
+
+    pid = int(guest.run("pidof gpu-readiness-exporter"))
+    assert privileges(guest, pid) == NOBODY
+    for namespace in ("mnt", "net", "pid"):
+        assert guest.run(f"readlink /proc/{pid}/ns/{namespace}") != guest.run(f"readlink /proc/1/ns/{namespace}")
+    mounts = dict(line.split()[4:6] for line in guest.run(f"cat /proc/{pid}/mountinfo").splitlines())
+    assert "ro" in mounts["/"].split(",") and "ro" in mounts["/host"].split(",")
+    expect_blocking(guest, release, "module_not_loaded", "gpu_unbound")
+    assert release.columns(release.pod("exporter")) == ["1/1", "Running", "0"]
+
+
+def test_the_hosts_uevents_processes_and_later_mounts_reach_the_pod(guest, host, release):
+    guest.run(f"mkdir -p {DRIVER_ROOT}")
+    host.load("nvidia_vgpu_vfio")
+    # No periodic scan comes within the test's patience.
+    release.install("vm-vgpu", {"extraArgs": ["--scan.interval=1h"]})
+    expect_blocking(guest, release, "vgpu_daemon_not_running", "vfs_disabled")
+
+    host.set_vfs(16)
+    expect_blocking(guest, release, "vgpu_daemon_not_running")
+    host.start_vgpu_daemon()
+    guest.run(f"mount -t tmpfs driver {DRIVER_ROOT}")
+    expect_blocking(guest, release)
+
+    pid = int(guest.run("pidof gpu-readiness-exporter"))
+    assert f" /host{DRIVER_ROOT} " in guest.run(f"cat /proc/{pid}/mountinfo; umount {DRIVER_ROOT}")
+
+
+def test_the_service_never_answers_from_another_node(cluster, guest, host, release):
+    release.install("container")
+    guest.run("""mkdir -p /tmp/other/api/v1; echo '{"node": "other"}' >/tmp/other/api/v1/status""")
+    host.start("httpd -f -p 8080 -h /tmp/other")
+    other = add_endpoint(cluster, NAMESPACE, RELEASE, ADDRESS, {"name": "metrics", "port": 8080}, node="other")
+
+    def set_policy(policy):
+        cluster.kubectl("patch", "service", RELEASE, "--patch", json.dumps({"spec": {"internalTrafficPolicy": policy}}))
+
+    def answering():
+        return {status(guest, release).get("node") for _ in range(25)}
+
+    # First, that the other endpoint does answer under any other policy than the chart's.
+    charts = cluster.get("service", RELEASE)["spec"]["internalTrafficPolicy"]
+    set_policy("Cluster")
+    eventually(lambda: answering() == {NAME, "other"}, "answers from both nodes", PATIENCE)
+    set_policy(charts)
+
+    eventually(lambda: answering() == {NAME}, "answers from this node only", PATIENCE)
+    assert answering() == {NAME}
+    cluster.kubectl("delete", "endpointslice", other["metadata"]["name"])
