@@ -30,7 +30,7 @@ pub fn read(
         address,
         device_id,
         model: None,
-        driver: files.link_name(&folder.join("driver")).into(),
+        driver: pci::driver(files, &folder).into(),
         iommu_group: iommu_group(files, &folder.join("iommu_group"), address).into(),
         total_vfs: total_vfs.into(),
         vfs: vfs.map(|vfs| vfs.into_iter().map(read_vf).collect()),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::files::{Files, Read, required};
 use super::gpu;
 use super::mdev::Mdevs;
-use crate::facts::{DeviceId, Pci, PciAddress, ReadError, Switch, hex};
+use crate::facts::{DeviceId, Pci, PciAddress, ReadError, Switch, hex, is_vfio_driver};
 
 pub const DEVICES: &str = "/sys/bus/pci/devices";
 const NVIDIA: u32 = 0x10de;
@@ -40,7 +40,7 @@ pub fn read(files: Files<'_>) -> Result<Pci, ReadError> {
         match identify(files, &folder) {
             Ok(Kind::Other) => {}
             Ok(Kind::Switch) => {
-                pci.switches.push(Switch { address, driver: files.link_name(&folder.join("driver")).into() });
+                pci.switches.push(Switch { address, driver: driver(files, &folder).into() });
             }
             Ok(Kind::Gpu(_)) if pci.gpus.iter().any(|pf| gpu::reserves(files, pf, address)) => {}
             Ok(Kind::Gpu(device_id)) => {
@@ -56,6 +56,18 @@ pub fn read(files: Files<'_>) -> Result<Pci, ReadError> {
         }
     }
     Ok(pci)
+}
+
+/// The driver that has taken a GPU or a switch.
+///
+/// The link appears before the driver's probe, which may yet refuse the device. Since Linux 6.1 a VFIO driver
+/// marks the end of a good probe with a `vfio-dev` folder.
+pub fn driver(files: Files<'_>, folder: &Path) -> Read<String> {
+    let name = files.link_name(&folder.join("driver"))?;
+    let probing = name.as_deref().is_some_and(is_vfio_driver)
+        && files.inode(Path::new("/sys/class/vfio-dev"))?.is_some()
+        && files.inode(&folder.join("vfio-dev"))?.is_none();
+    Ok(name.filter(|_| !probing))
 }
 
 /// The names that are PCI addresses.
