@@ -44,15 +44,19 @@ impl NodeApi {
     /// Reads the Node, then follows it until the server ends the watch.
     async fn follow(&self, newsdesk: &Newsdesk) -> Result<(), String> {
         let node = request(self.api.get(&self.name)).await?;
-        // A quiet Node's own version may be long compacted. With none, the watch begins with the present state.
-        let only_this = WatchParams::default().fields(&format!("metadata.name={}", self.name)).timeout(WATCH_SECONDS);
         newsdesk.read(&node, None);
-        let events = request(self.api.watch(&only_this, "")).await?;
+        // A quiet Node's own version may be long compacted, and with none, or with bookmarks, Kubernetes 1.34
+        // needs a recent etcd. From "0" the watch begins with the server's cached copy, which can be behind.
+        let only_this = WatchParams::default().fields(&format!("metadata.name={}", self.name));
+        let events = request(self.api.watch(&only_this.timeout(WATCH_SECONDS).disable_bookmarks(), "0")).await?;
+        let version = |node: &Node| node.resource_version()?.parse::<u64>().ok();
         let follow = async {
             let mut events = pin!(events);
             while let Some(event) = events.try_next().await.map_err(describe)? {
                 match event {
-                    WatchEvent::Added(node) | WatchEvent::Modified(node) => newsdesk.read(&node, Some(true)),
+                    WatchEvent::Added(seen) | WatchEvent::Modified(seen) => {
+                        newsdesk.read(if version(&seen) < version(&node) { &node } else { &seen }, Some(true));
+                    }
                     WatchEvent::Deleted(_) => return Err("the Node was deleted".into()),
                     WatchEvent::Error(status) => return Err(status.message),
                     WatchEvent::Bookmark(_) => {}
