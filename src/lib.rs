@@ -8,10 +8,14 @@ mod host;
 mod http;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 mod kubernetes;
+#[cfg(test)]
+mod manual;
 mod markers;
 mod metrics;
 mod monitor;
 mod policy;
+#[cfg(test)]
+mod properties;
 mod report;
 /// For this crate's tests and benchmarks; no part of its interface.
 #[doc(hidden)]

@@ -83,6 +83,9 @@ pub struct MarkersArgs {
     /// The operator's folder, normally /run/nvidia/validations
     #[arg(long, value_name = "DIR")]
     pub status_dir: PathBuf,
+    /// Take a demo's verdict for no answer
+    #[arg(long)]
+    pub refuse_simulated: bool,
 }
 
 #[derive(Args)]
@@ -232,8 +235,8 @@ fn with_variable(arg: Arg) -> Arg {
     let Some(long) = arg.get_long() else { return arg };
     let variable = format!("GPU_READINESS_{}", long.to_uppercase().replace(['.', '-'], "_"));
     let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
-    let arg = arg.env(variable).hide_env_values(true).ignore_case(true);
-    if is_switch { arg.value_parser(config::parse_switch) } else { arg }
+    let arg = arg.env(variable).hide_env_values(true);
+    if is_switch { arg.value_parser(config::parse_switch) } else { arg.ignore_case(true) }
 }
 
 fn positive_duration(typed: &str) -> Result<Duration, String> {

@@ -46,7 +46,7 @@ pub fn snapshot(flags: &Flags) -> anyhow::Result<ExitCode> {
     let files = within(timeout, &progress, move || snapshot::record(Arc::new(Tree::open(&roots)), &layout, &reading))
         .map_err(|why| anyhow!("cannot record the host: {}", Reason::ScanStale(why).explain(None).message))?;
     let (_, nvml) = scanner.judge_once(&policy, timeout);
-    let kubernetes = policy.cluster.node().cloned();
+    let kubernetes = flags.uses_kubernetes().then_some(policy.cluster);
     print(Snapshot { node: flags.node(), layout: flags.layout(), files, nvml, kubernetes }.to_string())
 }
 
@@ -75,8 +75,7 @@ fn replay(flags: &Flags, path: &Path) -> anyhow::Result<(Scanner, Policy, String
 
     let (mut policy, _) = flags.policy()?;
     if flags.uses_kubernetes() {
-        policy.cluster =
-            kubernetes.map_or_else(|| Cluster::Unread(Some("the snapshot has no Node".into())), Cluster::Read);
+        policy.cluster = kubernetes.unwrap_or_else(|| Cluster::Unread(Some("the snapshot has no Node".into())));
     }
     let files = Arc::new(files);
     let scanner =

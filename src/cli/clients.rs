@@ -11,7 +11,7 @@ use super::NOT_READY;
 use super::args::{Flags, MarkersArgs, WaitArgs};
 use super::process::{block_on, stop_signal};
 use crate::http::client::Client;
-use crate::markers::{self, Folder};
+use crate::markers::{Folder, Keeper};
 use crate::monitor::Monitor;
 use crate::text::Printable;
 use crate::wait::{self, Narrator};
@@ -57,13 +57,17 @@ async fn until_open(flags: &Flags, args: &WaitArgs, narrator: &mut Narrator) -> 
     opened.map_err(|why| anyhow!(why))
 }
 
-pub fn markers(flags: &Flags, MarkersArgs { url, status_dir }: MarkersArgs) -> anyhow::Result<ExitCode> {
+pub fn markers(
+    flags: &Flags,
+    MarkersArgs { url, status_dir, refuse_simulated }: MarkersArgs,
+) -> anyhow::Result<ExitCode> {
     let folder =
         Folder::open(&status_dir).with_context(|| format!("cannot use {} as --status-dir", status_dir.display()))?;
     block_on(async {
         let stop = stop_signal()?;
         info!(%url, folder = ?status_dir, "keeping the markers");
-        markers::keep(&Client { url, node: flags.named_node() }, folder, stop).await?;
+        let client = Client { url, node: flags.named_node() };
+        Keeper { client, folder, refuse_simulated }.run(stop).await?;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -42,7 +42,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
-    process::start_log(&flags.running);
+    process::start_log(&flags.running, matches!(command, Some(Command::Wait(_))));
     match command.unwrap_or(Command::Serve) {
         Command::Serve => serve::serve(&flags),
         Command::Demo(args) => serve::demo(&flags, &args),

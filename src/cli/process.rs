@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::args::{LogFormat, LogLevel, Running};
 
-pub fn start_log(running: &Running) {
+/// `narrated` is for a command that tells of transitions in its own output.
+pub fn start_log(running: &Running, narrated: bool) {
     let level = match running.log_level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -20,6 +21,7 @@ pub fn start_log(running: &Running) {
     };
     // The libraries would log each retry, where the exporter logs each change.
     let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let own = if narrated { own.with_target(crate::monitor::TRANSITION_LOG, LevelFilter::OFF) } else { own };
     let log = tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)

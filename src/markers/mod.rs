@@ -24,6 +24,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 #[derive(Deserialize)]
 struct Answer {
     node: String,
+    #[serde(default)]
+    simulated: bool,
     workload: Option<String>,
     workload_source: Option<String>,
     gates: BTreeMap<String, String>,
@@ -54,45 +56,57 @@ impl Answer {
     }
 }
 
-/// Follows the exporter until `stop` ends, then withdraws the markers.
-pub async fn keep(client: &Client, mut folder: Folder, stop: impl Future<Output = ()>) -> io::Result<()> {
-    tokio::select! {
-        () = follow(client, &mut folder) => {}
-        () = stop => {}
-    }
-    folder.withdraw()
+pub struct Keeper {
+    pub client: Client,
+    pub folder: Folder,
+    pub refuse_simulated: bool,
 }
 
-async fn follow(client: &Client, folder: &mut Folder) {
-    let mut last_heard = Instant::now();
-    let mut last_trouble = None;
-    loop {
-        let pause = tokio::time::sleep(EVERY);
-        let trouble = match ask(client).await {
-            Ok(answer) => {
-                last_heard = Instant::now();
-                folder.update(answer.workload_type(), &answer.ready_gates()).err().map(|error| error.to_string())
-            }
-            Err(why) if last_heard.elapsed() >= LONGEST_SILENCE => {
-                Some(folder.withdraw().err().map_or(why, |e| e.to_string()))
-            }
-            Err(why) => Some(why),
-        };
-        match &trouble {
-            _ if trouble == last_trouble => {}
-            Some(why) => warn!(why = %Printable(why), "cannot keep the markers current"),
-            None => info!("the markers are current again"),
+impl Keeper {
+    /// Follows the exporter until `stop` ends, then withdraws the markers.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> io::Result<()> {
+        tokio::select! {
+            () = self.follow() => {}
+            () = stop => {}
         }
-        last_trouble = trouble;
-        pause.await;
+        self.folder.withdraw()
     }
-}
 
-async fn ask(client: &Client) -> Result<Answer, String> {
-    let response = client.get("/api/v1/status", Duration::ZERO).await?;
-    let answer: Option<Answer> =
-        serde_json::from_slice(response.body()).ok().filter(|_| response.status().is_success());
-    let answer = answer.ok_or_else(|| format!("{} answered {}, with no verdict", client.url, response.status()))?;
-    client.check_name(&answer.node)?;
-    Ok(answer)
+    async fn follow(&mut self) {
+        let mut last_heard = Instant::now();
+        let mut last_trouble = None;
+        loop {
+            let pause = tokio::time::sleep(EVERY);
+            let answer = self.ask().await;
+            let written = match &answer {
+                Ok(answer) => {
+                    last_heard = Instant::now();
+                    self.folder.update(answer.workload_type(), &answer.ready_gates())
+                }
+                Err(_) if last_heard.elapsed() >= LONGEST_SILENCE => self.folder.withdraw(),
+                Err(_) => Ok(()),
+            };
+            let trouble = written.err().map(|error| error.to_string()).or(answer.err());
+            match &trouble {
+                _ if trouble == last_trouble => {}
+                Some(why) => warn!(why = %Printable(why), "cannot keep the markers current"),
+                None => info!("the markers are current again"),
+            }
+            last_trouble = trouble;
+            pause.await;
+        }
+    }
+
+    async fn ask(&self) -> Result<Answer, String> {
+        let url = &self.client.url;
+        let response = self.client.get("/api/v1/status", Duration::ZERO).await?;
+        let answer: Option<Answer> =
+            serde_json::from_slice(response.body()).ok().filter(|_| response.status().is_success());
+        let answer = answer.ok_or_else(|| format!("{url} answered {}, with no verdict", response.status()))?;
+        self.client.check_name(&answer.node)?;
+        if answer.simulated && self.refuse_simulated {
+            return Err(format!("{url} serves a simulated host"));
+        }
+        Ok(answer)
+    }
 }

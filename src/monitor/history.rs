@@ -11,6 +11,8 @@ use crate::report::{Cause, History, Transition};
 use crate::text::Printable;
 use crate::verdict::{Finding, Verdict};
 
+/// The target of this module's log lines.
+pub const TRANSITION_LOG: &str = module_path!();
 const LONGEST: usize = 100;
 
 #[derive(Default)]
@@ -72,5 +74,28 @@ fn log(finding: &Finding) {
         warn!(%reason, pci_address, cause, fix, "new finding");
     } else {
         info!(%reason, pci_address, cause, "new finding, not blocking");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use super::*;
+    use crate::verdict::{Gate, Staleness, Status};
+
+    #[test]
+    fn the_list_keeps_the_newest_and_the_count_keeps_all() {
+        let closed = Verdict::stale(Staleness::NotYet);
+        let mut open = closed.clone();
+        open.gates.insert(Gate::Driver, Status::Pass);
+        let (verdicts, mut historian) = ([closed, open], Historian::default());
+        let at = |second: usize| UNIX_EPOCH + Duration::from_secs(second as u64);
+        for second in 1..=250 {
+            historian.note(Some(&verdicts[(second - 1) % 2]), &verdicts[second % 2], at(second));
+        }
+        let History { recent, gates, .. } = historian.history;
+        assert_eq!((recent.len(), recent[0].time), (100, at(151)));
+        assert_eq!(gates[&Gate::Driver], (250, at(250)));
     }
 }

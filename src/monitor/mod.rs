@@ -19,6 +19,7 @@ use crate::policy::{Cluster, Policy};
 use crate::report::{Scan, SourceName};
 use crate::wake::{Alarm, Watches};
 pub use config_file::ConfigFile;
+pub use history::TRANSITION_LOG;
 pub use prober::Nvml;
 use publisher::Publisher;
 pub use publisher::{Feed, Published};

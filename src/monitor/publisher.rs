@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use tokio::sync::watch;
+use tracing::debug;
 
 use super::history::Historian;
 use crate::host::Progress;
@@ -69,6 +70,7 @@ impl Publisher {
 
     /// A scan is as old as its first read, so one that was stuck is dropped when it comes back.
     pub fn scanned(&self, scan: Scan, started: Instant, config_error: Option<String>) {
+        debug!(took = ?started.elapsed(), "scanned");
         let fresh_until = started + shelf_life(self.interval);
         if Instant::now() < fresh_until {
             let mut state = self.lock();

@@ -10,7 +10,9 @@ pub const WORKLOAD_LABEL: &str = "nvidia.com/gpu.workload.config";
 pub const EXPECT_ANNOTATION: &str = "gpu-readiness/expect-gpus";
 pub const IGNORE_ANNOTATION: &str = "gpu-readiness/ignore-gpus";
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Snapshots store this as JSON, so the names in it are part of that format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Cluster {
     #[default]
     Unused,
@@ -28,7 +30,7 @@ impl Cluster {
     }
 }
 
-/// The values as they were typed. Snapshots store this as JSON, so its names are part of that format.
+/// The values as they were typed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeSettings {
     pub workload: Option<String>,

@@ -66,7 +66,8 @@ pub fn parse(text: &str) -> Result<Option<Rc<Node>>, Error> {
                 (Rc::new(Node { line, value: close(items) }), anchor, nodes_before)
             }
             Event::Scalar { value, style, anchor_id, .. } => {
-                let null = matches!(style, ScalarStyle::Plain { .. }) && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                let null = matches!(style, ScalarStyle::Plain { .. })
+                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
                 let value = if null { Value::Null } else { Value::Text(value.into_owned()) };
                 (Rc::new(Node { line, value }), anchor_id, nodes)
             }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::facts::NvmlAnswer;
 use crate::host::{Files, Layout, Progress, Reader, Recording, Source, pci};
-use crate::policy::NodeSettings;
+use crate::policy::Cluster;
 pub use format::LARGEST_FILE;
 use recorder::Recorder;
 
@@ -20,7 +20,7 @@ pub struct Snapshot {
     /// If the flags that it was taken with allowed asking.
     pub nvml: Option<NvmlAnswer>,
     /// If it was taken with `--kubernetes`.
-    pub kubernetes: Option<NodeSettings>,
+    pub kubernetes: Option<Cluster>,
 }
 
 /// Records what a scan reads for any role, less what is private. Blocks for as long as a read does.

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use crate::facts::{DeviceId, FabricConfig, Facts};
 use crate::host::processes::{self, KTHREADD_PID};
+use crate::host::source::Errno;
 use crate::host::{Entry, Recording, fabric_config, models};
+use crate::text;
 
 pub fn scrub(mut recording: Recording, facts: &Facts) -> Recording {
     keep_only_daemons(&mut recording);
@@ -24,7 +26,7 @@ pub fn scrub(mut recording: Recording, facts: &Facts) -> Recording {
     if let Some(FabricConfig::Mode { path, .. } | FabricConfig::Invalid { path, .. }) = &facts.fabric_config {
         rewrite(&mut recording, path, |bytes| match fabric_config::parse(bytes) {
             Ok(None) => Vec::new(),
-            Err(_) if crate::text::decode(bytes).is_none() => vec![0],
+            Err(_) if text::decode(bytes).is_none() => vec![0],
             _ => bytes.to_vec(),
         });
     }
@@ -36,14 +38,13 @@ fn keep_only_daemons(recording: &mut Recording) {
     let Ok(proc) = recording.resolve(Path::new("/proc")) else { return };
     let children = recording.below(&proc).map(|(path, _)| path).filter(|path| path.parent() == Some(&proc));
     for folder in Vec::from_iter(children.cloned()) {
-        let pid = folder.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok());
+        let Some(pid) = folder.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok()) else { continue };
         let keep = match recording.resolve(&folder.join("comm")).map(|comm| recording.0.get(&comm)) {
-            _ if pid.is_none() => false,
             Ok(Some(Entry::File(comm))) => {
                 let comm = String::from_utf8_lossy(comm.trim_ascii_end());
-                processes::daemon_named(&comm).is_some() || (pid == Some(KTHREADD_PID) && comm == "kthreadd")
+                processes::daemon_named(&comm).is_some() || (pid == KTHREADD_PID && comm == "kthreadd")
             }
-            Err(crate::host::source::Errno::NOENT) => false,
+            Err(Errno::NOENT) => false,
             _ => true,
         };
         if !keep {
@@ -56,7 +57,7 @@ fn keep_only_daemons(recording: &mut Recording) {
         });
         // The other fields hold memory addresses, and counters that would spoil a diff.
         rewrite(recording, &folder.join("stat"), |stat| match processes::parse_stat(&String::from_utf8_lossy(stat)) {
-            Some((state, start)) => format!("{} (-) {state}{} {start}\n", pid.unwrap_or(0), " 0".repeat(18)).into(),
+            Some((state, start)) => format!("{pid} (-) {state}{} {start}\n", " 0".repeat(18)).into(),
             None => stat.to_vec(),
         });
     }

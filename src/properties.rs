@@ -1,0 +1,237 @@
+//! Properties that hold for every host and every input. The seed is fixed, so a run is repeatable.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+use strum::VariantArray;
+
+use crate::facts::{DeviceId, PciAddress};
+use crate::host::source::{Errno, Result};
+use crate::host::{Entry, FileKind, Layout, Progress, Recording, Source, fabric_config, models, processes};
+use crate::monitor::{Nvml, Scanner};
+use crate::policy::{self, FabricModel, Policy, Role, Settings};
+use crate::report::readyz::Question;
+use crate::report::table::Table;
+use crate::report::{Report, json, page};
+use crate::simulation::{A100, A5000, B200, FABRIC_CONFIG, Host, L40S, T4};
+use crate::snapshot::{self, Snapshot};
+use crate::verdict::{Gate, Verdict};
+use crate::{metrics, text};
+
+fn cases(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(10940), failure_persistence: None, ..ProptestConfig::default() }
+}
+
+/// A healthy host for a role, less a few things that provisioning has not yet done.
+fn hosts() -> impl Strategy<Value = (Host, Policy)> {
+    let gpus = prop::collection::vec((select(vec![T4, A100, L40S, A5000, B200]), any::<bool>()), 1..3);
+    let switch_driver = prop::option::of(select(vec![None, Some("vfio-pci"), Some("nvidia-nvswitch")]));
+    let fabric_mode = prop::option::weighted(0.2, select(FabricModel::VARIANTS));
+    let undone = prop::collection::vec(any::<Index>(), 0..3);
+    (select(Role::WORKLOADS.to_vec()), gpus, switch_driver, fabric_mode, undone, any::<[bool; 2]>()).prop_map(
+        |(role, gpus, switch_driver, fabric_mode, undone, [declared, require_vgpus])| {
+            let mut host = Host::new();
+            let mut steps: Vec<PathBuf> =
+                ["/sys/module/nvidia", "/proc/900", "/proc/901", FABRIC_CONFIG].map(PathBuf::from).into();
+            host.vgpu_stack();
+            host.fabric_manager(match role {
+                Role::VmVgpu => 2,
+                _ => role.is_passthrough().into(),
+            });
+            host.process(902, "nvlsm", &[]);
+            host.write(crate::host::WORKLOAD_FILE, role.to_string());
+            if let Some(driver) = switch_driver {
+                host.device("0000:05:00.0", (0x10de, 0x22a3), 0x06_8000, driver);
+            }
+            for (bus, (model, vendor_vfio)) in (0x41..).zip(gpus) {
+                let (gpu, audio) = (format!("0000:{bus:02x}:00.0"), format!("0000:{bus:02x}:00.1"));
+                let model = crate::simulation::Model { total_vfs: model.total_vfs.map(|_| 2), ..model };
+                let driver = Some(if role.is_passthrough() { "vfio-pci" } else { "nvidia" });
+                host.gpu(&gpu, model, driver);
+                host.device(
+                    &audio,
+                    (0x10de, 0x1aef),
+                    0x04_0300,
+                    Some(if vendor_vfio { "vfio-pci" } else { "snd_hda_intel" }),
+                );
+                host.group(&[&gpu, &audio]);
+                let has_vfs = role == Role::VmVgpu && model.device_id > 0x2000 && model.total_vfs.is_some();
+                let functions = if has_vfs { host.vfs(&gpu, model, 2, driver) } else { vec![gpu.clone()] };
+                if has_vfs && vendor_vfio {
+                    host.vendor_vfio(&functions, 7);
+                } else {
+                    host.parents(&functions, &["type"]);
+                    host.mdev(&functions[0]);
+                }
+                steps.extend(["driver", "iommu_group", "virtfn1"].map(|name| Host::path(&gpu, name)));
+                steps.extend([
+                    Host::path(&functions[0], "driver"),
+                    format!("/sys/class/mdev_bus/{}", functions[0]).into(),
+                ]);
+            }
+            undone.iter().for_each(|index| host.remove(index.get(&steps)));
+            let workload = declared.then_some(role);
+            let flags =
+                Settings { workload, fabric_mode, require_vgpu_devices: Some(require_vgpus), ..Settings::default() };
+            (host, Policy { flags, ..Policy::default() })
+        },
+    )
+}
+
+fn report(source: impl Source + 'static, policy: &Policy) -> Report {
+    let source = Arc::new(source);
+    let scan = Scanner::new(Box::new(move || source.clone()), Layout::default(), Nvml::Off).scan(policy);
+    Report { node: "node".into(), simulated: false, scan, run: None }
+}
+
+fn verdict(source: impl Source + 'static, policy: &Policy) -> Verdict {
+    report(source, policy).scan.verdict
+}
+
+/// The paths that a scan for some role looks at.
+fn paths_read(files: &Recording) -> Vec<PathBuf> {
+    let recorded = snapshot::record(Arc::new(files.clone()), &Layout::default(), &Progress::default());
+    recorded.0.into_keys().filter(|path| files.0.contains_key(path)).collect()
+}
+
+/// Lists each folder in another order.
+struct Shuffled(Recording, u64);
+
+impl Source for Shuffled {
+    fn read(&self, path: &Path, kind: FileKind) -> Result<Vec<u8>> {
+        self.0.read(path, kind)
+    }
+
+    fn read_link(&self, path: &Path) -> Result<PathBuf> {
+        self.0.read_link(path)
+    }
+
+    fn list(&self, path: &Path) -> Result<Vec<OsString>> {
+        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+        let mut names = self.0.list(path)?;
+        names.sort_by_key(|name| BuildHasherDefault::<DefaultHasher>::new().hash_one((self.1, name)));
+        Ok(names)
+    }
+
+    fn inode(&self, path: &Path) -> Result<u64> {
+        self.0.inode(path)
+    }
+}
+
+/// Random bytes rarely get past a parser's first line, so these are mixed with pieces of real input.
+fn inputs() -> impl Strategy<Value = Vec<u8>> {
+    let pieces = "gpus:|- |  |\n|\r\n|role: |vfs: |device_id: |pci_address: |0000:41:00.0|0x|10de|  |\t|[|]|{|}|&a |*a|'|\"|#|---|\
+                  FABRIC_MODE|=|1|\u{feff}|é|)|\0|-c|%|/|..|link /a |file /a |error /a |nvml |http://|:";
+    let piece = select(Vec::from_iter(pieces.split('|'))).prop_map(|piece| piece.as_bytes().to_vec());
+    prop::collection::vec(prop_oneof![4 => piece, 1 => prop::collection::vec(any::<u8>(), 0..4)], 0..30)
+        .prop_map(|pieces| pieces.concat())
+}
+
+proptest! {
+    #![proptest_config(cases(3000))]
+
+    #[test]
+    fn no_parser_panics_and_what_it_says_is_printable(bytes in inputs()) {
+        let text = String::from_utf8_lossy(&bytes);
+        let framed = format!("gpu-readiness-exporter snapshot 1\n{text}\nend 1\n");
+        let problems = [
+            policy::config::parse(&bytes).err(),
+            policy::parse_workload_file(&text).err(),
+            fabric_config::parse(&bytes).err(),
+            Snapshot::parse(&bytes).err(),
+            Snapshot::parse(framed.as_bytes()).err(),
+            text.parse::<PciAddress>().err(),
+            text.parse::<DeviceId>().err(),
+            text.parse::<crate::http::client::BaseUrl>().err(),
+        ];
+        let _ = (fabric_config::config_argument(&bytes), processes::parse_stat(&text));
+        let _ = (models::parse(&bytes, &[DeviceId(0)]), crate::wake::uevents::matters(&bytes));
+        for problem in problems.into_iter().flatten() {
+            prop_assert!(!problem.is_empty() && !text::Printable(problem).to_string().contains(char::is_control));
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(150))]
+
+    #[test]
+    fn the_order_of_devices_does_not_matter((host, policy) in hosts(), seed: u64) {
+        let files = host.into_recording();
+        prop_assert_eq!(verdict(Shuffled(files.clone(), seed), &policy), verdict(files, &policy));
+    }
+
+    #[test]
+    fn an_unrelated_device_changes_nothing(
+        (host, policy) in hosts(),
+        (ids, class) in prop_oneof![((0..0x10de_u16, any::<u16>()), select(vec![0x03_0200, 0x06_8000])), ((Just(0x10de), any::<u16>()), Just(0x0c_0330))],
+        bus in select(vec!["00", "ff"]),
+        junk in inputs(),
+    ) {
+        let (mut with, address) = (host.clone(), format!("0000:{bus}:00.0"));
+        with.device(&address, ids, class, Some("vfio-pci"));
+        with.parents(&[&address], &["other"]);
+        with.mdev(&address);
+        with.write(Host::path(&address, "device"), junk);
+        prop_assert_eq!(verdict(with.into_recording(), &policy), verdict(host.into_recording(), &policy));
+    }
+
+    #[test]
+    fn junk_in_any_file_is_shown_without_a_panic((host, policy) in hosts(), index: Index, junk in inputs()) {
+        let mut files = host.into_recording();
+        files.0.insert(index.get(&paths_read(&files)).clone(), Entry::File(junk));
+        let report = report(files, &policy);
+        let views = [json::encode(&report), page::encode(&report), Table { report: &report, gate: None }.to_string()];
+        prop_assert!(views.iter().all(|view| !view.contains('\0')));
+        prop_assert!(metrics::encode(&report).lines().all(|line| line.starts_with("gpu_readiness_") || line.starts_with("# ")));
+    }
+
+    #[test]
+    fn readyz_the_json_and_the_metrics_agree((host, policy) in hosts()) {
+        let report = report(host.into_recording(), &policy);
+        let json: serde_json::Value = serde_json::from_str(&json::encode(&report)).unwrap();
+        let metrics = metrics::encode(&report);
+        let metrics: BTreeMap<&str, &str> = metrics.lines().filter_map(|line| line.strip_prefix("gpu_readiness_")?.rsplit_once(' ')).collect();
+        let readyz = |gate| {
+            let question = Question { gate, exclude: Vec::new() };
+            let (open, lines) = (question.is_open(&report.scan.verdict), question.verbose(&report.scan.verdict));
+            assert_eq!((open, open), (!lines.contains("[-]"), lines.ends_with("passed\n")), "{lines}");
+            open
+        };
+
+        let findings = json["findings"].as_array().unwrap();
+        let blocked = findings.iter().any(|finding| finding["blocking"] == true);
+        prop_assert_eq!([json["ready"] == true, metrics["ready"] == "1", !blocked], [readyz(None); 3]);
+        prop_assert_eq!(metrics.keys().filter(|series| series.starts_with("finding{")).count(), findings.len());
+        for &gate in Gate::VARIANTS {
+            let status = json["gates"][gate.to_string()].as_str().unwrap();
+            prop_assert_eq!(readyz(Some(gate)), ["pass", "not_applicable"].contains(&status));
+            let series = format!("gate_status{{gate=\"{gate}\",status=\"{status}\"}}");
+            prop_assert_eq!(metrics[series.as_str()], "1");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(cases(40))]
+
+    /// Tries each path of each host in turn.
+    #[test]
+    fn making_a_fact_unreadable_never_opens_a_gate((host, policy) in hosts()) {
+        let files = host.into_recording();
+        let before = verdict(files.clone(), &policy);
+        for path in paths_read(&files) {
+            let mut spoiled = files.clone();
+            spoiled.0.insert(path.clone(), Entry::Error(Errno::ACCESS));
+            let after = verdict(spoiled, &policy);
+            for &gate in Gate::VARIANTS {
+                prop_assert!(before.gate(gate).is_open() || !after.gate(gate).is_open(), "{} opened {gate}", path.display());
+            }
+        }
+    }
+}

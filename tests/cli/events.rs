@@ -1,0 +1,54 @@
+//! Changes to ordinary files wake a scan. Uevents and mounts are tested on a real kernel.
+
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn a_workload_file_in_a_folder_that_comes_goes_and_comes_again_is_followed() {
+    let mut fixture = Fixture::new(|host| host.gpu(A, H100, None));
+    let exporter = fixture.serve(NO_TICK);
+    for _ in 0..2 {
+        exporter.await_quiet();
+        fixture.change(|host| host.write(WORKLOAD_FILE, "vm-passthrough\n"));
+        exporter.await_reasons(&["gpu_unbound"]);
+        fixture.change(|host| host.remove("/run"));
+        exporter.await_reasons(&["workload_undeclared"]);
+    }
+}
+
+#[test]
+fn fabric_managers_file_is_followed_through_a_rename() {
+    let fixture = Fixture::new(shared_nvswitch);
+    let exporter = fixture.serve(NO_TICK);
+    for (content, reasons) in [("FABRIC_MODE=0", &["fabric_mode_mismatch"][..]), ("FABRIC_MODE=1", &[])] {
+        exporter.await_quiet();
+        fs::write(fixture.beside("new"), content).unwrap();
+        fs::rename(fixture.beside("new"), fixture.path(FABRIC_CONFIG)).unwrap();
+        exporter.await_reasons(reasons);
+    }
+}
+
+#[test]
+fn neither_requests_nor_neighbouring_files_wake_a_scan() {
+    let mut fixture = Fixture::new(|host| (ready_t4(host), host.write(WORKLOAD_FILE, "vm-vgpu")));
+    let exporter = fixture.serve(NO_TICK);
+    exporter.await_quiet();
+    fixture.change(|host| {
+        (host.write("/run/nvidia/validations/cuda-ready", ""), host.write("/run/pod", ""), host.bind(A, None))
+    });
+    exporter.await_quiet();
+    exporter.verdict().ready().has("/sources/files", true);
+}
+
+#[test]
+fn a_burst_of_events_makes_few_scans() {
+    let fixture = Fixture::new(|host| (ready_t4(host), host.write(WORKLOAD_FILE, "vm-vgpu")));
+    let exporter = fixture.serve(&format!("{NO_TICK} --log.level debug"));
+    for _ in 0..2000 {
+        fs::write(fixture.path(WORKLOAD_FILE), "vm-passthrough").unwrap();
+    }
+    exporter.await_reasons(&["wrong_driver"]);
+    let scans = exporter.process.output().matches("scanned").count();
+    assert!((1..200).contains(&scans), "{scans} scans");
+}

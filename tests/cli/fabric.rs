@@ -1,0 +1,130 @@
+//! Verdicts on hosts with NVSwitches.
+
+use crate::support::*;
+
+const SWITCH: &str = "0000:06:00.0";
+const DRIVER_ROOT_CONFIG: &str = "/run/nvidia/driver/usr/share/nvidia/nvswitch/fabricmanager.cfg";
+
+fn b200(host: &mut Host, driver: Option<&str>) {
+    host.module("nvidia");
+    host.gpu(A, B200, driver);
+}
+
+#[test]
+fn shared_switches_need_the_module_though_no_gpu_does() {
+    judge(PASSTHROUGH, shared_nvswitch).ready().gate("driver", "pass").gate("fabric-manager", "pass");
+    judge(PASSTHROUGH, |host| (shared_nvswitch(host), host.remove("/sys/module/nvidia")))
+        .fails("module_not_loaded", None)
+        .gate("fabric-manager", "fail")
+        .gate("vfio-pci", "pass");
+}
+
+#[test]
+fn full_passthrough_needs_every_switch_and_no_fabric_manager() {
+    judge(PASSTHROUGH, |host| host.hgx(VFIO, VFIO))
+        .ready()
+        .gate("fabric-manager", "pass")
+        .gate("driver", "not_applicable");
+    judge(PASSTHROUGH, |host| (host.hgx(VFIO, VFIO), host.bind(SWITCH, None))).fails("nvswitch_wrong_driver", SWITCH);
+}
+
+#[test]
+fn unbound_switches_only_advise_until_a_model_is_declared() {
+    let fixture = Fixture::new(|host| host.hgx(VFIO, None));
+    fixture.check(PASSTHROUGH).ready().advises("nvswitches_unused").gate("fabric-manager", "not_applicable");
+    fixture
+        .check(&format!("{PASSTHROUGH} --fabric-mode full-passthrough"))
+        .fails("nvswitch_wrong_driver", "0000:05:00.0");
+    assert_eq!(fixture.check(&format!("{PASSTHROUGH} --fabric-mode none")).count("findings"), 0);
+}
+
+#[test]
+fn a_declared_model_does_nothing_without_a_fabric() {
+    judge(&format!("{VGPU} --fabric-mode vgpu"), |host| {
+        ready_t4(host);
+        host.device("0000:00:0a.0", (0x10de, 0x0373), 0x06_8000, Some("forcedeth"));
+    })
+    .ready()
+    .gate("fabric-manager", "not_applicable");
+}
+
+#[test]
+fn each_role_needs_its_own_mode() {
+    let fixture =
+        Fixture::new(|host| (host.vgpu_stack(), host.hgx(NVIDIA, Some("nvidia-nvswitch")), host.fabric_manager(1)));
+    fixture.check(CONTAINER).fails("fabric_mode_mismatch", None).says("FABRIC_MODE=0");
+    let flags = format!("{VGPU} --skip-check sriov_vfs,vgpu_parents");
+    fixture.check(&flags).fails("fabric_mode_mismatch", None).says("FABRIC_MODE=2").gate("vgpu-manager", "pass");
+}
+
+#[test]
+fn a_file_with_no_mode_means_mode_zero() {
+    judge(PASSTHROUGH, |host| (shared_nvswitch(host), host.write(FABRIC_CONFIG, "FABRIC_MODE_RESTART=1\n")))
+        .fails("fabric_mode_mismatch", None)
+        .says("selects mode 0");
+}
+
+#[test]
+fn a_dead_fabric_manager_fails() {
+    judge(PASSTHROUGH, |host| (shared_nvswitch(host), host.remove("/proc/901")))
+        .fails("fabric_manager_not_running", None);
+}
+
+#[test]
+fn a_missing_or_junk_file_is_unknown_and_named() {
+    judge(PASSTHROUGH, |host| (shared_nvswitch(host), host.remove(FABRIC_CONFIG)))
+        .unknown("fabric_config_missing", None)
+        .says(FABRIC_CONFIG);
+    for (content, problem) in [("\nFABRIC_MODE=one\n", "line 2"), ("\x7fELF\0", "not a text file")] {
+        judge(PASSTHROUGH, |host| (shared_nvswitch(host), host.write(FABRIC_CONFIG, content)))
+            .unknown("fabric_config_invalid", None)
+            .says(FABRIC_CONFIG)
+            .says(problem);
+    }
+}
+
+#[test]
+fn the_driver_roots_file_comes_before_the_hosts() {
+    judge(PASSTHROUGH, |host| (shared_nvswitch(host), host.write(DRIVER_ROOT_CONFIG, "FABRIC_MODE=2\n")))
+        .fails("fabric_mode_mismatch", None)
+        .says(DRIVER_ROOT_CONFIG);
+}
+
+#[test]
+fn the_flag_comes_before_the_processs_argument_and_that_before_the_usual_place() {
+    let fixture = Fixture::new(|host| {
+        shared_nvswitch(host);
+        host.process(901, "nv-fabricmanager", &["nv-fabricmanager", "--config", "/etc/fm.cfg"]);
+        host.write("/etc/fm.cfg", "FABRIC_MODE=0\n");
+        host.write("/etc/other.cfg", "FABRIC_MODE=2\n");
+    });
+    fixture.check(PASSTHROUGH).says("/etc/fm.cfg");
+    fixture.check(&format!("{PASSTHROUGH} --fabric-config /etc/other.cfg")).says("/etc/other.cfg");
+}
+
+#[test]
+fn b200_needs_nvlsm_too() {
+    let mut fixture = Fixture::new(|host| (b200(host, NVIDIA), host.fabric_manager(0)));
+    fixture.check(CONTAINER).fails("nvlsm_not_running", None);
+    fixture.change(|host| host.process(902, "nvlsm", &[]));
+    fixture.check(CONTAINER).ready();
+}
+
+#[test]
+fn b200_passthrough_without_fabric_manager_must_declare_its_model() {
+    let fixture = Fixture::new(|host| b200(host, VFIO));
+    fixture.check(PASSTHROUGH).unknown("fabric_mode_undeclared", None).gate("vfio-pci", "pass");
+    fixture.check(&format!("{PASSTHROUGH} --fabric-mode full-passthrough")).ready();
+}
+
+#[test]
+fn a_mode_changed_under_the_process_needs_a_restart() {
+    let mut fixture = Fixture::new(|host| (shared_nvswitch(host), host.fabric_manager(0)));
+    let exporter = fixture.serve(&format!("{PASSTHROUGH} --scan.interval 300ms"));
+    exporter.await_reasons(&["fabric_mode_mismatch"]);
+    fixture.change(|host| host.fabric_manager(1));
+    exporter.await_reasons(&["fabric_restart_needed"]);
+    // The same process id, with a later start time.
+    fixture.change(|host| host.write("/proc/901/stat", format!("901 (nv-fabricmanage) S{} 5000\n", " 0".repeat(18))));
+    exporter.await_reasons(&[]);
+}

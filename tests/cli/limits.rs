@@ -1,0 +1,95 @@
+//! Clients and files that would take more than their share.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit, setrlimit};
+
+use crate::support::*;
+
+fn limit(process: &Process, resource: Resource, most: u64) {
+    prlimit(Some(process.pid()), resource, Rlimit { current: Some(most), ..getrlimit(resource) }).unwrap();
+}
+
+/// Connections that begin a request and never finish it.
+fn dawdlers(exporter: &Exporter, count: usize) -> Vec<TcpStream> {
+    let own = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: own.maximum, ..own }).unwrap();
+    let dawdle = |_| {
+        let mut stream = exporter.connect();
+        let _ = stream.write_all(format!("GET /metrics HTTP/1.1\r\nCookie: {}", "x".repeat(15_000)).as_bytes());
+        stream
+    };
+    (0..count).map(dawdle).collect()
+}
+
+fn is_open(stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).unwrap();
+    stream.peek(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+}
+
+#[test]
+fn the_oldest_idle_clients_make_way_for_a_probe_and_a_held_request_stays() {
+    let mut fixture = Fixture::new(|host| a100(host, A, 8));
+    let exporter = fixture.serve(&format!("{VGPU} --scan.interval 500ms"));
+    let before = exporter.process.status("VmRSS:");
+    let held = exporter.send("/readyz?wait=60s");
+    let crowd = dawdlers(&exporter, 900);
+    assert_eq!(exporter.get("/livez").status, 200);
+    assert_eq!((is_open(&crowd[0]), is_open(&crowd[899])), (false, true));
+    let grown = exporter.process.status("VmHWM:") - before;
+    assert!(grown < 22 << 10, "grew by {grown} KiB");
+    fixture.change(|host| a100(host, A, 16));
+    assert_eq!(held().status, 200);
+}
+
+#[test]
+fn a_request_that_is_never_finished_is_closed() {
+    let fixture = Fixture::new(ready_t4);
+    let exporter = fixture.serve(VGPU);
+    assert_eq!(dawdlers(&exporter, 1)[0].read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn a_huge_header_is_refused() {
+    let fixture = Fixture::new(ready_t4);
+    let exporter = fixture.serve(VGPU);
+    let mut stream = dawdlers(&exporter, 1).remove(0);
+    stream.write_all(&[b'x'; 2000]).unwrap();
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).unwrap();
+    assert_eq!(&start, b"HTTP/1.1 431");
+}
+
+#[test]
+fn over_the_limit_a_long_poll_is_answered_at_once() {
+    let fixture = Fixture::new(|host| a100(host, A, 8));
+    let exporter = fixture.serve(VGPU);
+    dawdlers(&exporter, 0);
+    let _held: Vec<_> = (0..256).map(|_| exporter.send("/readyz?wait=60s")).collect();
+    exporter.get("/livez");
+    // Held for its 60 s, it would outlast the test's patience.
+    assert_eq!(exporter.get("/readyz?wait=60s").status, 503);
+}
+
+#[test]
+fn running_out_of_descriptors_is_survived() {
+    let fixture = Fixture::new(ready_t4);
+    let exporter = fixture.serve(&format!("{VGPU} --scan.interval 300ms"));
+    limit(&exporter.process, Resource::Nofile, 32);
+    let crowd = dawdlers(&exporter, 100);
+    assert_eq!(exporter.get("/livez").status, 200);
+    exporter.await_scans(2);
+    drop(crowd);
+    exporter.await_reasons(&[]);
+}
+
+#[test]
+fn an_eight_gib_file_is_refused_by_name_under_a_memory_cap() {
+    let fixture = Fixture::new(shared_nvswitch);
+    let exporter = fixture.serve(PASSTHROUGH);
+    limit(&exporter.process, Resource::As, 1 << 30);
+    std::fs::File::options().write(true).open(fixture.path(FABRIC_CONFIG)).unwrap().set_len(8 << 30).unwrap();
+    exporter.await_reasons(&["sysfs_unreadable"]);
+    fixture.check(PASSTHROUGH).says(FABRIC_CONFIG).says("larger than the limit");
+}

@@ -1,0 +1,21 @@
+//! Tests that drive the real binary on hosts in real folders.
+
+mod commands;
+mod config;
+mod events;
+mod fabric;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
+mod limits;
+mod markers;
+mod nvml;
+mod outside_text;
+mod passthrough;
+mod roles;
+mod serve;
+mod sick_host;
+mod snapshot;
+mod support;
+mod unreadable;
+mod vgpu;
+mod wait;

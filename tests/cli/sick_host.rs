@@ -1,0 +1,88 @@
+//! A read that never returns, played by a named pipe.
+
+use std::fs::{self, OpenOptions};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, mkfifoat};
+
+use crate::support::*;
+
+const FAST: &str = "--workload vm-vgpu --scan.interval 300ms";
+
+fn make_stuck(fixture: &Fixture, path: impl AsRef<Path>) -> PathBuf {
+    let path = fixture.path(path);
+    mkfifoat(CWD, fixture.beside("pipe"), Mode::RWXU).unwrap();
+    fs::rename(fixture.beside("pipe"), &path).unwrap();
+    path
+}
+
+#[test]
+fn attributes_that_take_the_device_lock_are_never_read() {
+    let fixture = Fixture::new(|host| a100(host, A, 16));
+    for name in ["sriov_numvfs", "sriov_vf_total_msix", "driver_override", "uevent", "config"] {
+        make_stuck(&fixture, Host::path(A, name));
+    }
+    fixture.check(VGPU).ready();
+}
+
+#[test]
+fn a_stuck_read_closes_the_gates_until_it_returns() {
+    let fixture = Fixture::new(ready_t4);
+    let exporter = fixture.serve(FAST);
+    exporter.await_scans(3);
+    let threads = exporter.process.status("Threads:");
+    let pipe = make_stuck(&fixture, Host::path(A, "vendor"));
+    eventually("the path is named", || {
+        exporter.get("/readyz").body.contains("stuck reading /sys/bus/pci/devices/0000:41:00.0/vendor")
+    });
+
+    exporter.verdict().unknown("scan_stale", None).gate("vfio-pci", "unknown");
+    let every_gate = "exclude=driver&exclude=vfio-pci&exclude=vgpu-manager&exclude=vgpu-devices&exclude=fabric-manager";
+    assert_eq!(exporter.get(&format!("/readyz?wait=2s&{every_gate}")).status, 503);
+    assert_eq!((exporter.get("/livez").status, exporter.metric("ready")), (200, Some(0.0)));
+    assert!(exporter.process.status("Threads:") <= threads);
+
+    // The stuck read returns junk. That scan is too old to be published.
+    let writer = OpenOptions::new().write(true).open(&pipe).unwrap();
+    fs::write(fixture.beside("vendor"), "0x10de\n").unwrap();
+    fs::rename(fixture.beside("vendor"), &pipe).unwrap();
+    drop(writer);
+    exporter.await_reasons(&[]);
+    assert!(!exporter.process.output().contains("sysfs_unreadable"));
+}
+
+#[test]
+fn an_exporter_that_is_stuck_from_the_start_turns_ready_itself_and_still_stops() {
+    let fixture = Fixture::new(ready_t4);
+    make_stuck(&fixture, Host::path(A, "vendor"));
+    let mut exporter = fixture.serve(FAST);
+    exporter.verdict().unknown("scan_stale", None);
+    assert_eq!(exporter.process.stop().code, Some(0));
+}
+
+#[test]
+fn before_the_first_verdict_nothing_is_ready() {
+    let fixture = Fixture::new(ready_t4);
+    make_stuck(&fixture, Host::path(A, "vendor"));
+    let exporter = Exporter::listening(&mut fixture.command(NO_TICK));
+    assert_eq!(["/-/ready", "/readyz", "/livez"].map(|route| exporter.get(route).status), [503, 503, 200]);
+    exporter.verdict().unknown("scan_stale", None);
+}
+
+#[test]
+fn check_snapshot_and_a_local_wait_give_up_and_name_the_path() {
+    let fixture = Fixture::new(ready_t4);
+    make_stuck(&fixture, Host::path(A, "class"));
+    for (command, code) in [("check", 2), ("snapshot", 2), ("wait --timeout 3s --scan.interval 300ms", 1)] {
+        let done = run(&mut fixture.command(&format!("{command} --scan.timeout 1s")));
+        assert_eq!(done.code, Some(code), "{done:?}");
+        assert!((done.stdout + &done.stderr).contains("0000:41:00.0/class"));
+    }
+}
+
+#[test]
+fn a_pipe_in_place_of_an_ordinary_file_is_not_opened() {
+    let fixture = Fixture::new(shared_nvswitch);
+    make_stuck(&fixture, FABRIC_CONFIG);
+    fixture.check(PASSTHROUGH).unknown("sysfs_unreadable", None).says("not a regular file");
+}
