@@ -14,7 +14,6 @@ import argparse
 import json
 import os
 import re
-import socket
 import statistics
 import struct
 import subprocess
@@ -23,52 +22,31 @@ import threading
 import time
 import urllib.parse
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+
+import servers
+from servers import fetch, until
 
 REPO = Path(__file__).resolve().parents[1]
 TOOLS = Path(os.environ.get("TOOLS", Path.home() / ".cache/gpu-readiness-exporter"))
 INTERVAL = 30
 HISTORY = 3 * 3600
 RUNS = 3
-HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def fetch(url: str, body: bytes | None = None, headers: dict[str, str] | None = None) -> str:
-    with HTTP.open(urllib.request.Request(url, body, headers or {})) as answer:
-        return str(answer.read().decode())
 
 
 def api(url: str, path: str, **parameters: object) -> Any:
     return json.loads(fetch(f"{url}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"))["data"]
 
 
-def until(probe: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + 300
-    while time.monotonic() < deadline:
-        with suppress(OSError):
-            if probe():
-                return
-        time.sleep(1)
-    raise SystemExit(f"gave up waiting for {what}")
-
-
 @contextmanager
 def server(log: Path, *command: object) -> Iterator[str]:
-    """Runs the exporter or Prometheus on loopback, and gives its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    with log.open("w") as output:
-        process = subprocess.Popen([*map(str, command), f"--web.listen-address={address}"], stderr=output)
-    try:
-        until(lambda: fetch(f"http://{address}/-/ready"), str(command[0]))
-        yield f"http://{address}"
-    finally:
-        process.kill()
-        process.wait()
+    """Runs the exporter or Prometheus, and gives its URL."""
+    with servers.server(log, lambda address: [*command, f"--web.listen-address={address}"], "/-/ready") as started:
+        yield started.url
 
 
 def record_scrapes(exporter: Path, folder: Path) -> tuple[str, str]:

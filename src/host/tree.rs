@@ -5,11 +5,12 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use rustix::buffer::spare_capacity;
 use rustix::fs::{self, FileType, Mode, OFlags, RawDir, ResolveFlags};
 
-use super::source::{Errno, FileKind, Result, Source, resolve, resolve_parent};
+use super::source::{Errno, FileKind, Result, Source, resolve};
 
 /// Where the host's file systems are mounted in this process.
 #[derive(Clone, Debug)]
@@ -32,6 +33,8 @@ pub struct Tree {
     rootfs: Result<Root>,
     sysfs: Option<Result<Root>>,
     procfs: Option<Result<Root>>,
+    /// Where the last link was read. A PF's folder holds a link to each of its VFs, and the lookup is the cost.
+    last_folder: Mutex<Option<(OsString, OwnedFd)>>,
 }
 
 impl Tree {
@@ -40,6 +43,7 @@ impl Tree {
             rootfs: Root::open(&roots.rootfs),
             sysfs: roots.sysfs.as_deref().map(Root::open),
             procfs: roots.procfs.as_deref().map(Root::open),
+            last_folder: Mutex::default(),
         }
     }
 
@@ -84,7 +88,16 @@ impl Source for Tree {
 
     fn read_link(&self, path: &Path) -> Result<PathBuf> {
         let (root, inside) = self.root(path)?;
-        root.read_link(inside)
+        let (Some(parent), Some(name)) = (inside.parent(), inside.file_name()) else {
+            return Err(Errno::INVAL);
+        };
+        let mut last = self.last_folder.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = path.parent().unwrap_or(path).as_os_str();
+        let folder = match last.take().filter(|(last, _)| last == key) {
+            Some(folder) => folder,
+            None => (key.to_owned(), root.open_path(parent, OFlags::PATH | OFlags::DIRECTORY)?),
+        };
+        link_target(&last.insert(folder).1, Path::new(name))
     }
 
     fn list(&self, path: &Path) -> Result<Vec<OsString>> {
@@ -145,18 +158,8 @@ impl Root {
             },
             Lookup::StepByStep => {}
         }
-        let step = |path: &Path| link_target(&self.folder, relative(path));
-        let resolved = if flags.contains(OFlags::NOFOLLOW) { resolve_parent(path, step) } else { resolve(path, step) }?;
+        let resolved = resolve(path, |step| link_target(&self.folder, relative(step)))?;
         open(&resolved, flags | OFlags::NOFOLLOW)
-    }
-
-    fn read_link(&self, path: &Path) -> Result<PathBuf> {
-        if self.lookup == Lookup::Plain {
-            return link_target(&self.folder, relative(path));
-        }
-        let link = self.open_path(path, OFlags::PATH | OFlags::NOFOLLOW)?;
-        // Asked about an open file that is no link, the kernel says that it does not exist.
-        link_target(&link, Path::new("")).map_err(|errno| if errno == Errno::NOENT { Errno::INVAL } else { errno })
     }
 }
 
@@ -204,7 +207,7 @@ mod tests {
         fs::mkfifoat(fs::CWD, root.join("pipe"), Mode::RWXU).unwrap();
         for lookup in [Root::open(&root).unwrap().lookup, Lookup::StepByStep] {
             let rootfs = Root::open(&root).map(|root| Root { lookup, ..root });
-            test(&Tree { rootfs, sysfs: None, procfs: None });
+            test(&Tree { rootfs, sysfs: None, procfs: None, last_folder: Mutex::default() });
         }
     }
 

@@ -1,0 +1,49 @@
+"""Large made-up hosts for the benchmarks, grown from the `hgx-vgpu` demo."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+DEVICES = Path("sys/bus/pci/devices")
+
+
+def largest(exporter: Path, root: Path) -> Path:
+    """8 GPUs, 256 VFs with 20 mdev types each, and 300 other devices."""
+    subprocess.run([exporter, "demo", "hgx-vgpu", "--write-to", root], check=True, capture_output=True)
+    for first in list(root.glob("sys/devices/*/*/mdev_supported_types/nvidia-100")):
+        for number in range(101, 120):
+            shutil.copytree(first, first.with_name(f"nvidia-{number}"))
+    for index in range(294):
+        folder = root / f"sys/devices/pci0000:f0/0000:{0xF0 + index // 256:02x}:{index // 8 % 32:02x}.{index % 8}"
+        write(folder, vendor="0x8086", device="0x3451", **{"class": "0x088000"})
+        (root / DEVICES / folder.name).symlink_to(f"../../../devices/pci0000:f0/{folder.name}")
+    return root
+
+
+def add_processes(root: Path, count: int) -> None:
+    for pid in range(1000, 1000 + count):
+        write(root / f"proc/{pid}", comm="worker")
+
+
+def multiply_devices(root: Path, times: int) -> None:
+    """Copies every device, less its mdev types, into more PCI domains."""
+    originals = list((root / "sys/devices").glob("pci0000:*/*"))
+    for domain in range(1, times):
+        for original in originals:
+            name = original.name.replace("0000:", f"{domain:04x}:")
+            copy = original.with_name(name)
+            copy.mkdir()
+            for entry in original.iterdir():
+                if entry.is_symlink():
+                    (copy / entry.name).symlink_to(str(entry.readlink()).replace("0000:", f"{domain:04x}:"))
+                elif entry.is_file():
+                    shutil.copy(entry, copy)
+            for index in (DEVICES, Path("sys/class/mdev_bus")):
+                if (root / index / original.name).is_symlink():
+                    (root / index / name).symlink_to((root / index / original.name).readlink().with_name(name))
+
+
+def write(folder: Path, **files: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text + "\n")

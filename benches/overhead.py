@@ -1,0 +1,178 @@
+"""Measures what the exporter costs, each figure beside its peer in one run. Start it with overhead.sh."""
+
+import os
+import re
+import resource
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from statistics import median
+
+import hosts
+from servers import Server, fetch, server
+
+ROUNDS = 5
+LOAD_SECONDS = 4
+IDLE_SECONDS = 60
+NGINX = """daemon off; master_process off; pid {0}/nginx.pid; error_log stderr; events {{}}
+http {{ access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000;
+  client_body_temp_path {0}; proxy_temp_path {0}; fastcgi_temp_path {0}; uwsgi_temp_path {0}; scgi_temp_path {0};
+  server {{ listen {1}; root {0}; }} }}"""
+
+
+class Bench:
+    def __init__(self, exporter: Path, work: Path) -> None:
+        self.exporter, self.work = exporter, work
+        self.root = hosts.largest(exporter, work / "host")
+
+    def serve(self, root: Path | None = None, *flags: str) -> AbstractContextManager[Server]:
+        command = [self.exporter, f"--path.rootfs={root or self.root}", "--workload=vm-vgpu", *flags]
+        return server(self.work / "exporter.log", lambda at: [*command, f"--web.listen-address={at}"], "/-/ready")
+
+    def scrapes(self) -> None:
+        """All three servers run throughout, and take the load in turns."""
+        files = self.work / "files"
+        files.mkdir()
+
+        def node_exporter(at: str) -> list[object]:
+            only_textfile = ["--collector.disable-defaults", "--collector.textfile", "--web.disable-exporter-metrics"]
+            folder = f"--collector.textfile.directory={files}"
+            return ["prometheus-node-exporter", *only_textfile, folder, f"--web.listen-address={at}"]
+
+        def nginx(at: str) -> list[object]:
+            (files / "nginx.conf").write_text(NGINX.format(files, at))
+            return ["nginx", "-c", files / "nginx.conf"]
+
+        with ExitStack() as stack:
+            ours = stack.enter_context(self.serve())
+            body = fetch(f"{ours.url}/metrics")
+            for name in ("metrics", "gpus.prom"):
+                (files / name).write_text(body)
+            peers = [
+                stack.enter_context(server(self.work / "peer.log", it, "/metrics")) for it in (node_exporter, nginx)
+            ]
+            if "gpu_readiness_ready 1" not in fetch(f"{peers[0].url}/metrics"):
+                raise SystemExit("node_exporter does not serve the same body")
+            rounds = [[wrk(each) for each in (ours, *peers)] for _ in range(ROUNDS)]
+            rate, node_rate, nginx_rate = map(median, zip(*rounds, strict=True))
+            report(f"scrapes/s of {len(body)} bytes, beside node_exporter", rate, node_rate)
+            report("scrapes/s, beside nginx", rate, nginx_rate)
+            report("peak KiB after that, beside node_exporter", peak_memory(ours), peak_memory(peers[0]))
+
+    def check(self) -> None:
+        devices = sorted((self.root / hosts.DEVICES).iterdir())
+        cat = ["cat", *(device / name for device in devices for name in ("vendor", "class", "device"))]
+        check = [self.exporter, "check", f"--path.rootfs={self.root}", "--workload=vm-vgpu"]
+        ours, theirs = map(median, zip(*[(cpu_ms(check), cpu_ms(cat)) for _ in range(101)], strict=True))
+        report(f"CPU ms of check, beside cat for {len(devices)} devices", ours, theirs)
+
+    def idle(self) -> None:
+        busy_host = shutil.copytree(self.root, self.work / "busy", symlinks=True)
+        hosts.add_processes(busy_host, 1000)
+        with self.serve(busy_host) as ours:
+            time.sleep(3)
+            before = busy_seconds(ours)
+            time.sleep(IDLE_SECONDS)
+            print(f"CPU when idle: {100 * (busy_seconds(ours) - before) / IDLE_SECONDS:.3f}% of one core")
+
+    def growth(self) -> None:
+        """With its daemon gone, a host has all its processes searched at every scan."""
+        usual = hosts.largest(self.exporter, self.work / "usual")
+        hosts.add_processes(usual, 1000)
+        shutil.rmtree(usual / "proc/900")
+        more_devices, more_processes = (shutil.copytree(usual, self.work / name, symlinks=True) for name in "dp")
+        hosts.multiply_devices(more_devices, 10)
+        hosts.add_processes(more_processes, 10_000)
+        base = self.scan_cost(usual)
+        for name, root in (("ten times the devices", more_devices), ("10,000 processes", more_processes)):
+            for unit, large, small in zip(("scan ms", "peak KiB"), self.scan_cost(root), base, strict=True):
+                report(f"{unit} with {name}, beside the usual size", large, small)
+
+    def scan_cost(self, root: Path) -> tuple[float, float]:
+        with self.serve(root, "--scan.interval=250ms") as ours:
+            times = []
+            for _ in range(21):
+                time.sleep(0.25)
+                times.append(number(r"^gpu_readiness_scan_duration_seconds (\S+)", fetch(f"{ours.url}/metrics")))
+            return 1000 * median(times), peak_memory(ours)
+
+    def crowd(self) -> None:
+        """900 clients each send most of the largest header, and no more."""
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        with self.serve() as ours, ExitStack() as clients:
+            for _ in range(900):
+                client = clients.enter_context(socket.create_connection(("127.0.0.1", ours.port)))
+                client.sendall(b"GET /metrics HTTP/1.1\r\nCookie: " + b"x" * 16_000)
+            slowest = max(seconds(lambda: fetch(f"{ours.url}/livez")) for _ in range(50))
+            print(f"beside 900 slow clients: slowest probe {1000 * slowest:.1f} ms, peak {peak_memory(ours):.0f} KiB")
+
+    def stop(self) -> None:
+        stuck = shutil.copytree(self.root, self.work / "stuck", symlinks=True) / hosts.DEVICES / "0000:18:00.0/class"
+        stuck.unlink()
+        os.mkfifo(stuck)
+        with self.serve(self.work / "stuck", "--scan.interval=100ms") as ours:
+            started = time.monotonic()
+            ours.process.terminate()
+            ours.process.wait()
+            print(f"SIGTERM with a read stuck: gone in {1000 * (time.monotonic() - started):.1f} ms")
+
+
+def wrk(target: Server) -> float:
+    command = ["wrk", "-t1", "-c8", f"-d{LOAD_SECONDS}s", f"{target.url}/metrics"]
+    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    if "Non-2xx" in output or "Socket errors" in output:
+        raise SystemExit(output)
+    return number(r"^Requests/sec: +(\S+)", output)
+
+
+def cpu_ms(command: Sequence[object]) -> float:
+    """User and system time of a command that must succeed."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([str(word) for word in command], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return 1000 * (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+
+
+def busy_seconds(target: Server) -> float:
+    threads = Path(f"/proc/{target.process.pid}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def peak_memory(target: Server) -> float:
+    return number(r"^VmHWM:\s+(\d+)", Path(f"/proc/{target.process.pid}/status").read_text())
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.monotonic()
+    work()
+    return time.monotonic() - started
+
+
+def number(pattern: str, text: str) -> float:
+    return float(re.findall(pattern, text, re.MULTILINE)[0])
+
+
+def report(what: str, ours: float, theirs: float) -> None:
+    print(f"{what}: {ours:.1f} / {theirs:.1f} = {ours / theirs:.2f}", flush=True)
+
+
+def main() -> None:
+    parts = {
+        part.__name__: part for part in (Bench.scrapes, Bench.check, Bench.idle, Bench.growth, Bench.crowd, Bench.stop)
+    }
+    if len(sys.argv) < 2 or not parts.keys() >= set(sys.argv[2:]):
+        raise SystemExit(f"usage: overhead.sh BINARY [{'|'.join(parts)}]...")
+    with tempfile.TemporaryDirectory() as work:
+        bench = Bench(Path(sys.argv[1]).resolve(), Path(work))
+        for name in sys.argv[2:] or parts:
+            parts[name](bench)
+
+
+if __name__ == "__main__":
+    main()
