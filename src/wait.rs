@@ -80,14 +80,15 @@ pub async fn local(mut feed: Feed, gate: Option<Gate>, narrator: &mut Narrator) 
     loop {
         let latest = feed.borrow_and_update().clone();
         let verdict = &latest.report.scan.verdict;
-        let Some(cause) = failed_lines(&question.verbose(verdict)) else {
-            opened(gate, false);
-            return Ok(());
-        };
-        if latest.has_verdict {
-            narrator.closed(cause, question.cause(verdict).map(|finding| finding.explain().hint()));
-        } else {
-            narrator.cause = Some(cause);
+        match failed_lines(&question.verbose(verdict)) {
+            // An exporter may open a gate and close it again; a command that has exited cannot.
+            None if latest.report.scan.awaits_nvml => narrator.cause = Some("NVML has not answered yet".into()),
+            None => {
+                opened(gate, false);
+                return Ok(());
+            }
+            Some(cause) if !latest.has_verdict => narrator.cause = Some(cause),
+            Some(cause) => narrator.closed(cause, question.cause(verdict).map(|finding| finding.explain().hint())),
         }
         feed.changed().await.map_err(|_| "the monitor has stopped")?;
     }

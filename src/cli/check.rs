@@ -78,8 +78,7 @@ fn replay(flags: &Flags, path: &Path) -> anyhow::Result<(Scanner, Policy, String
         policy.cluster = kubernetes.unwrap_or_else(|| Cluster::Unread(Some("the snapshot has no Node".into())));
     }
     let files = Arc::new(files);
-    let scanner =
-        Scanner::new(Box::new(move || files.clone()), layout, flags.nvml(nvml.map_or(Nvml::Off, Nvml::Recorded)));
+    let scanner = Scanner::new(Box::new(move || files.clone()), layout, flags.nvml(Nvml::Recorded(nvml)));
     Ok((scanner, policy, flags.running.node_name.clone().unwrap_or(node)))
 }
 

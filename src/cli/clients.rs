@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 use super::NOT_READY;
@@ -52,7 +53,7 @@ async fn until_open(flags: &Flags, args: &WaitArgs, narrator: &mut Narrator) -> 
     } else {
         let (monitor, alarm) = (flags.live_monitor()?, Alarm::new());
         let cluster = flags.node_api().await?.map(|api| api.watch(alarm.waker()));
-        wait::local(Monitor { cluster, await_nvml: true, ..monitor }.start(alarm)?, args.gate, narrator).await
+        wait::local(Monitor { cluster, ..monitor }.start(alarm)?, args.gate, narrator).await
     };
     opened.map_err(|why| anyhow!(why))
 }
@@ -65,6 +66,8 @@ pub fn markers(
         Folder::open(&status_dir).with_context(|| format!("cannot use {} as --status-dir", status_dir.display()))?;
     block_on(async {
         let stop = stop_signal()?;
+        // Its default is to end the process, which would leave the markers standing.
+        let _ignored = signal(SignalKind::hangup())?;
         info!(%url, folder = ?status_dir, "keeping the markers");
         let client = Client { url, node: flags.named_node() };
         Keeper { client, folder, refuse_simulated }.run(stop).await?;

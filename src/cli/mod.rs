@@ -42,8 +42,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Cli { command, flags }: Cli) -> anyhow::Result<ExitCode> {
-    process::start_log(&flags.running, matches!(command, Some(Command::Wait(_))));
-    match command.unwrap_or(Command::Serve) {
+    let command = command.unwrap_or(Command::Serve);
+    let _log = process::start_log(&flags.running, &command);
+    match command {
         Command::Serve => serve::serve(&flags),
         Command::Demo(args) => serve::demo(&flags, &args),
         Command::Check(args) => check::check(&flags, &args),

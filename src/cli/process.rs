@@ -6,13 +6,18 @@ use std::process::ExitCode;
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
-use super::args::{LogFormat, LogLevel, Running};
+use super::args::{Command, LogFormat, LogLevel, Running};
 
-/// `narrated` is for a command that tells of transitions in its own output.
-pub fn start_log(running: &Running, narrated: bool) {
+/// Lines that wait for a reader of standard error who has stalled; later ones are dropped.
+const LOG_BACKLOG: usize = 256;
+
+/// Dropping the guard flushes the log.
+pub fn start_log(running: &Running, command: &Command) -> Option<WorkerGuard> {
     let level = match running.log_level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -21,9 +26,22 @@ pub fn start_log(running: &Running, narrated: bool) {
     };
     // The libraries would log each retry, where the exporter logs each change.
     let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let own = if narrated { own.with_target(crate::monitor::TRANSITION_LOG, LevelFilter::OFF) } else { own };
+    // `wait` tells of transitions in its own output.
+    let own = if matches!(command, Command::Wait(_)) {
+        own.with_target(crate::monitor::TRANSITION_LOG, LevelFilter::OFF)
+    } else {
+        own
+    };
+    // A full pipe must not stop the probes from being answered, or the markers from being withdrawn.
+    let (writer, guard) = if matches!(command, Command::Serve | Command::Demo(_) | Command::Markers(_)) {
+        let (writer, guard) =
+            NonBlockingBuilder::default().buffered_lines_limit(LOG_BACKLOG).thread_name("log").finish(io::stderr());
+        (BoxMakeWriter::new(writer), Some(guard))
+    } else {
+        (BoxMakeWriter::new(io::stderr), None)
+    };
     let log = tracing_subscriber::fmt()
-        .with_writer(io::stderr)
+        .with_writer(writer)
         .with_target(false)
         .with_max_level(level)
         .log_internal_errors(false);
@@ -31,6 +49,7 @@ pub fn start_log(running: &Running, narrated: bool) {
         LogFormat::Text => log.finish().with(own).try_init(),
         LogFormat::Json => log.json().flatten_event(true).finish().with(own).try_init(),
     };
+    guard
 }
 
 /// Colours are dropped unless this is a terminal that wants them. A reader that has seen enough is no error.

@@ -90,7 +90,7 @@ impl Flags {
     pub fn monitor(&self, scanner: Scanner, roots: Option<Roots>) -> anyhow::Result<Monitor> {
         let (policy, config) = self.policy()?;
         let interval = self.running.scan_interval.unwrap_or(SCAN_INTERVAL);
-        Ok(Monitor { scanner, policy, config, cluster: None, roots, node: self.node(), interval, await_nvml: false })
+        Ok(Monitor { scanner, policy, config, cluster: None, roots, node: self.node(), interval })
     }
 
     pub fn live_monitor(&self) -> anyhow::Result<Monitor> {

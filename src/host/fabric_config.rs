@@ -31,17 +31,18 @@ pub fn read(files: Files<'_>, layout: &Layout, manager: &DaemonState, tried: &mu
         Err(error) => return FabricConfig::Unreadable(error),
     };
     for (root, place) in layout.roots().into_iter().flat_map(|root| places.iter().map(move |place| (root, place))) {
-        let named = under(root, place);
-        let path = files.resolve_under(root, place).ok().flatten().unwrap_or_else(|| named.clone());
-        tried.extend([named, path.clone()]);
-        match files.bytes(&path, KIND).map(|bytes| bytes.as_deref().map(parse)) {
-            Ok(Some(Ok(mode))) => {
-                return FabricConfig::Mode { path, mode: mode.unwrap_or(FabricMode::FullPassthrough) };
-            }
-            Ok(Some(Err(problem))) => return FabricConfig::Invalid { path, problem },
-            Ok(None) => {}
-            Err(error) => return FabricConfig::Unreadable(error),
-        }
+        let path = under(root, place);
+        tried.push(path.clone());
+        let content = files.resolve_under(root, place).and_then(|target| {
+            tried.extend(target.clone());
+            target.map_or(Ok(None), |target| files.bytes(&target, KIND))
+        });
+        return match content.map(|bytes| bytes.as_deref().map(parse)) {
+            Ok(None) => continue,
+            Ok(Some(Ok(mode))) => FabricConfig::Mode { path, mode: mode.unwrap_or(FabricMode::FullPassthrough) },
+            Ok(Some(Err(problem))) => FabricConfig::Invalid { path, problem },
+            Err(error) => FabricConfig::Unreadable(error),
+        };
     }
     FabricConfig::Missing { path: places[0].clone() }
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracing::{error, info};
 
@@ -12,6 +12,10 @@ use crate::text::Printable;
 
 /// A file that is rewritten in place is empty or cut short for a moment, and that is valid YAML.
 const STABLE_FOR: Duration = Duration::from_millis(100);
+/// `generator > file` leaves it empty for as long as the generator thinks.
+const EMPTY_FOR: Duration = Duration::from_secs(3);
+
+type Content = Result<Vec<u8>, String>;
 
 pub struct ConfigFile {
     pub path: PathBuf,
@@ -20,7 +24,9 @@ pub struct ConfigFile {
     /// Why the file as it is now is not in use.
     pub error: Option<String>,
     /// `None` for a pipe, which can be read only once.
-    seen: Option<Result<Vec<u8>, String>>,
+    seen: Option<Content>,
+    /// New content, and when it will have stayed long enough to be believed.
+    candidate: Option<(Content, Instant)>,
 }
 
 impl ConfigFile {
@@ -28,17 +34,25 @@ impl ConfigFile {
         let content = read(path);
         let settings = parse(path, &content)?;
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        Ok(Self { seen: path.is_file().then_some(content), path, settings, error: None })
+        Ok(Self { seen: path.is_file().then_some(content), path, settings, error: None, candidate: None })
+    }
+
+    /// When a change is due to be read a second time.
+    pub fn next_look(&self) -> Option<Instant> {
+        self.candidate.as_ref().map(|(_, due)| *due)
     }
 
     pub fn reload(&mut self) {
         let Some(seen) = &mut self.seen else { return };
         let content = read(&self.path);
+        let earlier = self.candidate.take().filter(|(candidate, _)| *candidate == content);
         if content == *seen {
             return;
         }
-        std::thread::sleep(STABLE_FOR);
-        if content != read(&self.path) {
+        let stay = if content.as_ref().is_ok_and(Vec::is_empty) { EMPTY_FOR } else { STABLE_FOR };
+        let due = earlier.map_or_else(|| Instant::now() + stay, |(_, due)| due);
+        if Instant::now() < due {
+            self.candidate = Some((content, due));
             return;
         }
         match parse(&self.path, &content) {
@@ -55,13 +69,13 @@ impl ConfigFile {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, String> {
+fn read(path: &Path) -> Content {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(config::LARGEST_FILE + 1).read_to_end(&mut bytes));
     read.map(|_| bytes).map_err(|error| error.to_string())
 }
 
-fn parse(path: &Path, content: &Result<Vec<u8>, String>) -> Result<Settings, String> {
+fn parse(path: &Path, content: &Content) -> Result<Settings, String> {
     let parsed = content.as_deref().map_err(Clone::clone).and_then(config::parse);
     parsed.map_err(|problem| format!("config file {}: {problem}", path.display()))
 }

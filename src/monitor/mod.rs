@@ -41,8 +41,6 @@ pub struct Monitor {
     pub roots: Option<Roots>,
     pub node: String,
     pub interval: Duration,
-    /// Whether a verdict waits for NVML's answer, as it must for a reader that takes the first open one and leaves.
-    pub await_nvml: bool,
 }
 
 impl Monitor {
@@ -65,7 +63,8 @@ impl Monitor {
             match catch_unwind(AssertUnwindSafe(|| self.scan(&mut watches))) {
                 Ok(scan) => {
                     publisher.scanned(scan, started, self.config.as_ref().and_then(|config| config.error.clone()));
-                    next = self.scanner.next_look().map_or(next, |look| look.min(next));
+                    let looks = [self.scanner.next_look(), self.config.as_ref().and_then(ConfigFile::next_look)];
+                    next = looks.into_iter().flatten().fold(next, Instant::min);
                 }
                 Err(_) => publisher.panicked(),
             }
@@ -85,9 +84,6 @@ impl Monitor {
         }
 
         let mut scan = self.scanner.scan(&self.policy);
-        if self.await_nvml && self.scanner.prober.await_answer() {
-            scan = self.scanner.scan(&self.policy);
-        }
 
         let reader = &self.scanner.reader;
         let config = self.config.as_ref().map(|config| config.path.as_path());
@@ -127,7 +123,6 @@ mod tests {
             roots: None,
             node: "node".into(),
             interval: Duration::from_secs(3600),
-            await_nvml: false,
         };
         let mut feed = monitor.start(alarm).unwrap();
 

@@ -19,8 +19,12 @@ use crate::wake::Waker;
 #[derive(Clone, Debug)]
 pub enum Nvml {
     Off,
-    Library { roots: Roots, timeout: Option<Duration> },
-    Recorded(NvmlAnswer),
+    Library {
+        roots: Roots,
+        timeout: Option<Duration>,
+    },
+    /// `None` if the snapshot was taken with flags that did not allow asking.
+    Recorded(Option<NvmlAnswer>),
 }
 
 pub struct Prober {
@@ -45,6 +49,10 @@ struct Running {
 impl Prober {
     pub fn new(nvml: Nvml) -> Self {
         Self { nvml, waker: None, running: None, next_attempt: None, last_answer: None }
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.running.as_ref().is_some_and(|running| !running.answered)
     }
 
     /// Blocks until a child that is at work answers or runs out of time. False if there is none.
@@ -92,7 +100,12 @@ impl Prober {
         if memory.due(&question, now).is_some_and(|due| due <= now) {
             let answer = match &self.nvml {
                 Nvml::Off => return,
-                Nvml::Recorded(answer) => answer.clone(),
+                Nvml::Recorded(Some(answer)) => answer.clone(),
+                Nvml::Recorded(None) => {
+                    return warn!(
+                        "on the host NVML would be asked, but the snapshot has no answer; take it with these flags"
+                    );
+                }
                 Nvml::Library { roots, timeout } => match nvml::find_library(files, layout) {
                     None => NvmlAnswer::NoLibrary,
                     Some(library) => match self.start(question.clone(), roots.locate(&library), *timeout) {
@@ -120,8 +133,8 @@ impl Prober {
         let (gpus, cancel, waker) = (question.gpus.clone(), Arc::clone(&cancelled), self.waker.clone());
         let timeout = timeout.unwrap_or_else(|| nvml::default_timeout(gpus.len()));
         std::thread::Builder::new().name("nvml".into()).spawn(move || {
-            let mut session = Session::start(&library, &gpus);
-            let answer = session.as_mut().map_or_else(|error| cannot_start(error), |it| it.answer(timeout, &cancel));
+            let mut session = Session::start(&library, &gpus, timeout);
+            let answer = session.as_mut().map_or_else(|error| cannot_start(error), |it| it.answer(&cancel));
             let _ = sender.send(answer);
             waker.iter().for_each(Waker::wake);
             drop((session, sender));

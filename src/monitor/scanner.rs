@@ -50,7 +50,8 @@ impl Scanner {
 
         let verdict = verdict::judge(&facts, policy, &self.memory);
         Scan {
-            sources: sources::of_host(&facts, &verdict, self.memory.nvml.succeeded()),
+            sources: sources::of_host(&facts, &verdict, &policy.cluster, self.memory.nvml.succeeded()),
+            awaits_nvml: self.prober.is_asking(),
             verdict,
             facts: Some(facts),
             expected_gpus: policy.expect_gpus(),

@@ -1,11 +1,12 @@
 //! Says which sources of facts worked in a scan.
 
 use crate::facts::{DaemonState, FabricConfig, Facts, Gpu};
+use crate::policy::Cluster;
 use crate::report::{SourceName, Sources};
 use crate::verdict::{Check, Reason, Status, Verdict};
 
 /// A source that this host has no use for is left out, and so is an ignored GPU's trouble.
-pub fn of_host(facts: &Facts, verdict: &Verdict, nvml: Option<bool>) -> Sources {
+pub fn of_host(facts: &Facts, verdict: &Verdict, cluster: &Cluster, nvml: Option<bool>) -> Sources {
     let unreadable = |check| {
         verdict
             .findings
@@ -25,6 +26,7 @@ pub fn of_host(facts: &Facts, verdict: &Verdict, nvml: Option<bool>) -> Sources 
         (SourceName::FabricConfig, fabric_config.map(|config| matches!(config, FabricConfig::Mode { .. }))),
         (SourceName::WorkloadFile, workload_file),
         (SourceName::Nvml, nvml),
+        (SourceName::Kubernetes, (*cluster != Cluster::Unused).then(|| cluster.node().is_some())),
     ]
     .into_iter()
     .filter_map(|(source, worked)| Some((source, worked?)))

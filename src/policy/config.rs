@@ -45,7 +45,7 @@ pub fn parse(bytes: &[u8]) -> Result<Settings, String> {
 
 fn settings(document: &Node) -> Result<Settings, Error> {
     let mut settings = Settings::default();
-    for (key, value) in entries(document)? {
+    for (key, value) in entries(document)?.into_iter().filter(|(_, value)| !matches!(value.value, Value::Null)) {
         match key {
             Key::Workload => settings.workload = Some(scalar(key, value, Role::parse_workload)?),
             Key::ExpectGpus => settings.expect_gpus = Some(scalar(key, value, |typed| count(typed, 0))?),
@@ -99,7 +99,6 @@ fn rule(node: &Node) -> Result<Rule, Error> {
     }
 }
 
-/// A map's entries, less those with no value.
 fn entries<K: Copy + PartialEq + Display + VariantArray>(node: &Node) -> Result<Vec<(K, &Node)>, Error> {
     let Value::Map(items) = &node.value else {
         return Err(node.error(format!("expected `key: value` lines, with keys from {}", text::list(K::VARIANTS))));
@@ -112,9 +111,7 @@ fn entries<K: Copy + PartialEq + Display + VariantArray>(node: &Node) -> Result<
             return Err(key_node.error(format!("duplicate key {key}, first set on line {line}")));
         }
         seen.push((key, key_node.line));
-        if !matches!(value.value, Value::Null) {
-            entries.push((key, &**value));
-        }
+        entries.push((key, &**value));
     }
     Ok(entries)
 }
@@ -129,6 +126,7 @@ fn items(key: Key, node: &Node) -> Result<&[Rc<Node>], Error> {
 fn scalar<T>(key: impl Display, node: &Node, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, Error> {
     let parsed = match &node.value {
         Value::Text(typed) => parse(typed.trim()),
+        Value::Null => Err("the value is missing".into()),
         _ => Err("expected a single value".into()),
     };
     parsed.map_err(|problem| node.error(format!("{key}: {problem}")))

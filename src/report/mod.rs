@@ -29,6 +29,8 @@ pub struct Scan {
     /// `None` when the verdict is stale.
     pub facts: Option<Facts>,
     pub sources: Sources,
+    /// NVML is being asked, and may yet close a gate.
+    pub awaits_nvml: bool,
     pub expected_gpus: Option<u16>,
     pub maintenance: Option<bool>,
     pub boot_time: Option<u64>,
@@ -40,6 +42,7 @@ impl Scan {
             verdict: Verdict::stale(why),
             facts: None,
             sources: Sources::new(),
+            awaits_nvml: false,
             expected_gpus: None,
             maintenance: None,
             boot_time: None,

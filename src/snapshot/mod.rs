@@ -30,7 +30,7 @@ pub fn record(source: Arc<dyn Source>, layout: &Layout, progress: &Progress) -> 
     let mut reader = Reader::new(layout.clone());
     let facts = reader.read(files, |_| true);
     record_every_function(files);
-    scrub::scrub(recorder.finish(), &facts)
+    scrub::scrub(recorder.finish(), &facts, &reader)
 }
 
 /// Today's rules pass over most functions after one look; a later release's may not.

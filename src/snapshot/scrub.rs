@@ -5,13 +5,13 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::facts::{DeviceId, FabricConfig, Facts};
+use crate::facts::{DeviceId, Facts};
 use crate::host::processes::{self, KTHREADD_PID};
 use crate::host::source::Errno;
-use crate::host::{Entry, Recording, fabric_config, models};
+use crate::host::{Entry, Reader, Recording, fabric_config, models};
 use crate::text;
 
-pub fn scrub(mut recording: Recording, facts: &Facts) -> Recording {
+pub fn scrub(mut recording: Recording, facts: &Facts, reader: &Reader) -> Recording {
     keep_only_daemons(&mut recording);
 
     let ids: Vec<DeviceId> = facts.gpus().iter().map(|gpu| gpu.device_id).collect();
@@ -22,15 +22,26 @@ pub fn scrub(mut recording: Recording, facts: &Facts) -> Recording {
         });
     }
 
-    // Any process can take Fabric Manager's name and name any file. One that sets no mode may be a secret.
-    if let Some(FabricConfig::Mode { path, .. } | FabricConfig::Invalid { path, .. }) = &facts.fabric_config {
-        rewrite(&mut recording, path, |bytes| match fabric_config::parse(bytes) {
-            Ok(None) => Vec::new(),
-            Err(_) if text::decode(bytes).is_none() => vec![0],
-            _ => bytes.to_vec(),
-        });
+    // Any process can take Fabric Manager's name and name any file, so only what is about the mode stays.
+    for path in reader.documents() {
+        let is_workload_file = reader.layout.workload_file.as_ref() == Some(path);
+        let keep = |line: &str| is_workload_file || line.to_ascii_uppercase().contains("FABRIC_MODE");
+        rewrite(&mut recording, path, |bytes| keep_settings(bytes, keep));
     }
     replace_uuids(recording)
+}
+
+/// Drops comments and the lines that `keep` refuses, but not their line ends: an error names its line.
+fn keep_settings(bytes: &[u8], keep: impl Fn(&str) -> bool) -> Vec<u8> {
+    let Some(text) = text::decode(bytes) else {
+        return vec![0];
+    };
+    let mut lines = Vec::new();
+    for (number, line) in text::settings_lines(&text).filter(|(_, line)| keep(line)) {
+        lines.resize(number - 1, "");
+        lines.push(line);
+    }
+    lines.join("\n").into()
 }
 
 /// What else runs on a host is nobody's business. A process that could not be read stays, as that is a fact.

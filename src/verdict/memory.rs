@@ -1,6 +1,7 @@
 //! What one scan cannot know. Time comes in as an argument.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::nvml::NvmlMemory;
@@ -13,8 +14,9 @@ const STAY: Duration = Duration::from_secs(1);
 pub struct Memory {
     newcomers: BTreeMap<PciAddress, Instant>,
     pub(super) gpus: BTreeMap<PciAddress, DeviceId>,
-    /// Fabric Manager reads its mode once, as it starts.
-    fabric_manager: Option<(Process, FabricMode)>,
+    /// Fabric Manager reads its mode once, as it starts. If its file turns out to be another, as when the driver
+    /// root is mounted late, what was read from the wrong one says nothing.
+    fabric_manager: Option<(Process, PathBuf, FabricMode)>,
     pub nvml: NvmlMemory,
 }
 
@@ -34,10 +36,10 @@ impl Memory {
         }
 
         if let DaemonState::Running(process) = *facts.daemon(Daemon::FabricManager)
-            && let Some(FabricConfig::Mode { mode, .. }) = facts.fabric_config
-            && self.fabric_mode_of(process).is_none()
+            && let Some(FabricConfig::Mode { path, mode }) = &facts.fabric_config
+            && self.fabric_manager.as_ref().is_none_or(|(seen, file, _)| (*seen, file) != (process, path))
         {
-            self.fabric_manager = Some((process, mode));
+            self.fabric_manager = Some((process, path.clone(), *mode));
         }
 
         self.nvml.observe(facts);
@@ -49,6 +51,6 @@ impl Memory {
     }
 
     pub(super) fn fabric_mode_of(&self, process: Process) -> Option<FabricMode> {
-        self.fabric_manager.filter(|(seen, _)| *seen == process).map(|(_, mode)| mode)
+        self.fabric_manager.as_ref().filter(|(seen, ..)| *seen == process).map(|(.., mode)| *mode)
     }
 }

@@ -287,7 +287,7 @@ impl Reason {
             .run(format!("dmesg | grep -e {at} -e Xid")),
             Self::IommuDisabled { fake_group } => say(
                 if *fake_group { "the GPU's IOMMU group is a fake, made by VFIO's no-IOMMU mode" } else { "the GPU has no IOMMU group" },
-                "Enable VT-d or AMD-Vi in firmware, on Intel add intel_iommu=on to the kernel's command line, and reboot, which stops running VMs",
+                format!("To isolate {at}, enable VT-d or AMD-Vi in firmware, on Intel boot with intel_iommu=on, and reboot, which stops running VMs"),
             ),
             Self::VfsLeftEnabled { enabled } => say(
                 format!("{enabled} VFs are still enabled, so vfio-pci refuses the GPU"),
@@ -301,13 +301,13 @@ impl Reason {
                     command: blockers.iter().map(unbind).collect::<Option<Vec<_>>>().map(|steps| steps.join("; ")),
                     ..say(
                         format!("IOMMU group {group} also holds {held}"),
-                        "Move the card to a slot with its own group or, only if the host and its running VMs can do without them, unbind those devices",
+                        format!("Move {at} to a slot with its own group or, only if the host and its running VMs can do without them, unbind those devices"),
                     )
                 }
             }
             Self::SriovUnavailable => say(
                 "the GPU needs SR-IOV for vGPU, but its sriov_totalvfs is missing or 0",
-                "Enable SR-IOV in firmware, or on a workstation card turn display mode off with displaymodeselector; both need a reboot, which stops running VMs",
+                format!("Enable SR-IOV in firmware or, if {at} is a workstation card, turn its display mode off with displaymodeselector; both need a reboot, which stops running VMs"),
             ),
             Self::VfsDisabled { wanted } => {
                 say(format!("0 of {wanted} VFs enabled"), "Enable them, as is needed after every boot")
@@ -363,7 +363,7 @@ impl Reason {
             ),
             Self::FabricConfigInvalid { path, problem, wanted } => say(
                 format!("{}: {problem}", path.display()),
-                format!("Set the mode once, as FABRIC_MODE={}, in {}", *wanted as u8, path.display()),
+                format!("Set the mode once, as FABRIC_MODE={}, in {}; a running Fabric Manager takes it only after a restart, which breaks NVLink in running VMs", *wanted as u8, path.display()),
             ),
             Self::FabricModeMismatch { path, mode, wanted } => say(
                 format!("{} selects mode {}, and this node needs mode {}", path.display(), *mode as u8, *wanted as u8),

@@ -84,6 +84,7 @@ fn a_mistake_is_refused_with_the_file_the_line_and_the_choices() {
         ("skip_checks: [gpus]", 1, "nvidia_module, "),
         ("skip_checks: nvml", 1, "expected a list"),
         ("gpus:\n- role: ignore", 2, "pci_address or device_id"),
+        ("gpus:\n- {device_id: 2330, pci_address: , role: ignore}", 2, "pci_address: the value is missing"),
         ("gpus:\n- device_id: 2330", 2, "vfs or a role"),
         ("gpus:\n- device_id: 2330\n  rol: ignore", 3, "pci_address, device_id, role, vfs"),
         ("gpus:\n- device_id: 8086:1572\n  role: ignore", 2, "NVIDIA device id"),
@@ -161,4 +162,12 @@ fn sighup_reloads_a_change_that_sent_no_event() {
     fs::write(elsewhere, "expect_gpus: 2").unwrap();
     exporter.process.signal(Signal::HUP);
     exporter.await_reasons(&["gpu_missing"]);
+}
+
+#[test]
+fn a_file_that_is_empty_while_it_is_rewritten_opens_no_gate() {
+    let fixture = Fixture::new(ready_t4);
+    let exporter = fixture.configure("expect_gpus: 2").serve(NO_TICK);
+    fixture.configure("");
+    assert_eq!(exporter.get("/readyz?wait=700ms").status, 503);
 }

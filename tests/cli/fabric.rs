@@ -128,3 +128,24 @@ fn a_mode_changed_under_the_process_needs_a_restart() {
     fixture.change(|host| host.write("/proc/901/stat", format!("901 (nv-fabricmanage) S{} 5000\n", " 0".repeat(18))));
     exporter.await_reasons(&[]);
 }
+
+#[test]
+fn a_file_that_turns_up_under_the_driver_root_is_no_change_of_mode() {
+    let mut fixture = Fixture::new(|host| (shared_nvswitch(host), host.fabric_manager(0)));
+    let exporter = fixture.serve(&format!("{PASSTHROUGH} {NO_TICK}"));
+    exporter.await_reasons(&["fabric_mode_mismatch"]);
+    fixture.change(|host| host.write(DRIVER_ROOT_CONFIG, "FABRIC_MODE=1\n"));
+    exporter.await_reasons(&[]);
+}
+
+#[test]
+fn a_dangling_link_in_the_driver_root_does_not_lead_into_the_host() {
+    let fixture = Fixture::new(|host| {
+        shared_nvswitch(host);
+        host.write(DRIVER_ROOT_CONFIG, "");
+        host.write("/etc/fm.cfg", "FABRIC_MODE=0\n");
+    });
+    std::fs::remove_file(fixture.path(DRIVER_ROOT_CONFIG)).unwrap();
+    std::os::unix::fs::symlink("/etc/fm.cfg", fixture.path(DRIVER_ROOT_CONFIG)).unwrap();
+    fixture.check(PASSTHROUGH).ready();
+}

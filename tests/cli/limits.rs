@@ -93,3 +93,17 @@ fn an_eight_gib_file_is_refused_by_name_under_a_memory_cap() {
     exporter.await_reasons(&["sysfs_unreadable"]);
     fixture.check(PASSTHROUGH).says(FABRIC_CONFIG).says("larger than the limit");
 }
+
+#[test]
+fn a_log_that_nobody_reads_stops_neither_probes_nor_sigterm() {
+    let (_reader, mut writer) = std::io::pipe().unwrap();
+    rustix::fs::fcntl_setfl(&writer, rustix::fs::OFlags::NONBLOCK).unwrap();
+    while writer.write(b"x").is_ok() {}
+    rustix::fs::fcntl_setfl(&writer, rustix::fs::OFlags::empty()).unwrap();
+    let address = std::net::TcpListener::bind("127.0.0.78:0").unwrap().local_addr().unwrap();
+    let mut child = binary(&format!("demo t4 --web.listen-address {address}")).stderr(writer).spawn().unwrap();
+    let waited = run(&mut binary(&format!("wait --url http://{address} --timeout 30s")));
+    rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::TERM).unwrap();
+    eventually("the process ends", || child.try_wait().unwrap().is_some());
+    assert_eq!((waited.code, child.wait().unwrap().code()), (Some(0), Some(0)));
+}

@@ -89,6 +89,7 @@ fn a_closed_fabric_withholds_every_marker() {
 fn a_stale_marker_goes_a_deleted_one_returns_and_other_files_stay() {
     let bench = Bench::new();
     let mut markers = bench.passthrough();
+    markers.signal(rustix::process::Signal::HUP);
     for name in ["vgpu-manager-ready", "cuda-ready", ".driver-ctr-ready"] {
         fs::write(bench.path(name), "").unwrap();
     }

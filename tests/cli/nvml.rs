@@ -73,11 +73,21 @@ fn a_version_mismatch_fails_check_and_holds_a_local_wait() {
 }
 
 #[test]
-fn a_lost_gpu_fails_alone() {
-    with_nvml("lost", |host| (ready_t4(host), host.gpu(B, T4, NVIDIA)))
-        .check(CONTAINER)
-        .fails("gpu_lost", B)
-        .gpu("status", "pass");
+fn a_lost_gpu_fails_alone_even_if_the_session_then_hangs() {
+    let fixture = with_nvml("lost", |host| (ready_t4(host), host.gpu(B, T4, NVIDIA)));
+    fixture.check(&format!("{CONTAINER} --nvml.timeout 3s")).fails("gpu_lost", B).gpu("status", "pass");
+}
+
+#[test]
+fn a_gpu_lost_before_the_session_begins_fails_too() {
+    with_nvml("all-lost", ready_t4).check(CONTAINER).fails("gpu_lost", A);
+}
+
+#[test]
+fn a_replay_says_when_it_lacks_an_answer_that_the_host_would_have_had() {
+    let fixture = with_nvml("mismatch", ready_t4);
+    fs::write(fixture.beside("taken"), run(&mut fixture.command("snapshot --nvml off")).stdout).unwrap();
+    assert!(run(&mut fixture.elsewhere("check --from taken")).stderr.contains("the snapshot has no answer"));
 }
 
 #[test]
@@ -156,10 +166,22 @@ fn a_hanging_child_holds_no_gate_gets_no_sibling_and_ends_when_a_gpu_is_unbound(
 
 #[test]
 fn a_child_does_not_outlive_the_exporter() {
-    let fixture = with_nvml("hang", ready_t4);
-    let mut exporter = fixture.serve(&format!("{FAST} --nvml.timeout 1h"));
+    for (behaviour, timeout) in [("hang", "1h"), ("hang-hard", "3s")] {
+        let fixture = with_nvml(behaviour, ready_t4);
+        let mut exporter = fixture.serve(&format!("{FAST} --nvml.timeout {timeout}"));
+        eventually("the child", || callers(&fixture, "init").len() == 1);
+        assert_eq!(exporter.process.stop().code, Some(0));
+        eventually("the child ends", || !is_alive(&callers(&fixture, "init")[0]));
+    }
+}
+
+#[test]
+fn a_local_wait_goes_on_scanning_while_it_waits_for_the_child() {
+    let mut fixture = with_nvml("hang", ready_t4);
+    let waiter = Process::start(&mut fixture.command(&format!("wait {FAST} --nvml.timeout 1h")));
     eventually("the child", || callers(&fixture, "init").len() == 1);
-    assert_eq!(exporter.process.stop().code, Some(0));
+    fixture.change(|host| host.bind(A, None));
+    waiter.await_output("gpu_unbound");
     eventually("the child ends", || !is_alive(&callers(&fixture, "init")[0]));
 }
 

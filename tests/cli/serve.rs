@@ -112,6 +112,7 @@ fn a_transition_is_logged_counted_and_kept_once() {
     verdict.has("/history/5/gate", "driver").has("/history/5/from", "pass").has("/history/5/reason", "gpu_unbound");
     assert_eq!(verdict.count("history"), 7);
 
+    exporter.process.await_output("new finding\",\"reason\":\"gpu_unbound");
     let log: Vec<serde_json::Value> =
         exporter.process.output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(log.iter().filter(|line| line["gate"] == "driver" && line["to"] == "fail").count(), 1);

@@ -46,7 +46,8 @@ fn it_holds_nothing_private() {
         let vfs = a100(host, A, 16);
         uuid = host.mdev(&vfs[0]);
         host.process(901, "nv-fabricmanager", &["/opt/secret/fm", "--token", "secret", "-c", "/etc/shadow"]);
-        host.write("/etc/shadow", "root:secret");
+        host.write("/etc/shadow", "TOKEN=secret\nFABRIC_MODE=2 # secret\n");
+        host.write(WORKLOAD_FILE, "vm-vgpu # secret");
         host.process(4000, "secret-project", &["run", "--password=secret"]);
         host.write(Host::path(A, "serial_number"), "secret");
     });

@@ -45,6 +45,8 @@ int nvmlInit_v2(void)
 		signal(SIGTERM, SIG_IGN);
 	while (behaves("hang") || behaves("hang-hard"))
 		sleep(1);
+	if (behaves("all-lost"))
+		return GPU_IS_LOST;
 	if (behaves("no-permission"))
 		return NO_PERMISSION;
 	return behaves("mismatch") ? VERSION_MISMATCH : SUCCESS;
@@ -53,6 +55,8 @@ int nvmlInit_v2(void)
 int nvmlShutdown(void)
 {
 	note("shutdown");
+	while (behaves("lost"))
+		sleep(1);
 	return SUCCESS;
 }
 

@@ -9,7 +9,7 @@ mod library;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -29,50 +29,54 @@ pub fn default_timeout(gpus: usize) -> Duration {
 }
 
 /// A running child. Dropping it waits until the process is gone, however long that takes.
-pub struct Session(Child);
+pub struct Session {
+    child: Child,
+    timeout: Duration,
+}
 
 impl Session {
     /// `library` is a path of this process, not of the host.
-    pub fn start(library: &Path, gpus: &[PciAddress]) -> std::io::Result<Self> {
+    pub fn start(library: &Path, gpus: &[PciAddress], timeout: Duration) -> std::io::Result<Self> {
         // Unlike the binary's own path, this one outlasts a package upgrade.
         let child = Command::new("/proc/self/exe")
             .arg0(env!("CARGO_PKG_NAME"))
             .arg(child::COMMAND)
+            .arg((timeout + 2 * GRACE).as_millis().to_string())
             .arg(library)
             .args(gpus.iter().map(PciAddress::to_string))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self(child))
+        Ok(Self { child, timeout })
     }
 
-    /// Waits for the answer, and ends the child if `timeout` passes or `cancelled` is set first.
-    pub fn answer(&mut self, timeout: Duration, cancelled: &AtomicBool) -> NvmlAnswer {
+    /// Waits for the answer, and ends the child if its time passes or `cancelled` is set first.
+    pub fn answer(&mut self, cancelled: &AtomicBool) -> NvmlAnswer {
         let mut output = Vec::new();
-        let Some(status) = self.wait(timeout, cancelled, &mut output) else {
-            let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
+        let status = self.wait(self.timeout, cancelled, &mut output);
+        if status.is_none() {
+            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
             if self.wait(GRACE, &AtomicBool::new(false), &mut output).is_none() {
-                let _ = self.0.kill();
+                let _ = self.child.kill();
             }
-            return NvmlAnswer::Failed(format!("no answer in {}", humantime::format_duration(timeout)));
-        };
-        // The library may print too, so the answer is a line among others.
+        }
+        // The library may print too, so the answer is a line among others. It stands even if the child then hung.
         let answer = output.rsplit(|&byte| byte == b'\n').find_map(|line| serde_json::from_slice(line).ok());
-        answer.unwrap_or_else(|| NvmlAnswer::Failed(format!("the child process gave no answer ({status})")))
+        answer.unwrap_or_else(|| {
+            NvmlAnswer::Failed(match status {
+                Some(status) => format!("the child process gave no answer ({status})"),
+                None => format!("no answer in {}", humantime::format_duration(self.timeout)),
+            })
+        })
     }
 
-    fn wait(
-        &mut self,
-        timeout: Duration,
-        cancelled: &AtomicBool,
-        output: &mut Vec<u8>,
-    ) -> Option<std::process::ExitStatus> {
+    fn wait(&mut self, timeout: Duration, cancelled: &AtomicBool, output: &mut Vec<u8>) -> Option<ExitStatus> {
         const MOST_OUTPUT: usize = 1 << 20;
         let started = Instant::now();
         loop {
-            let status = self.0.try_wait().ok().flatten();
-            if let Some(pipe) = &mut self.0.stdout
+            let status = self.child.try_wait().ok().flatten();
+            if let Some(pipe) = &mut self.child.stdout
                 && rustix::fs::fcntl_setfl(&*pipe, OFlags::NONBLOCK).is_ok()
             {
                 // An empty pipe is an error here, and what came before it is kept.
@@ -88,6 +92,6 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let _ = self.0.wait();
+        let _ = self.child.wait();
     }
 }

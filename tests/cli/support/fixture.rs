@@ -73,7 +73,7 @@ impl Fixture {
         Exporter::start(&mut self.command(&format!("serve --node-name gpu-07 {flags}")))
     }
 
-    /// Also asserts what holds for every host: the exit status fits, and a snapshot replays to the same JSON.
+    /// Also asserts what holds for every host: the exit status fits, a fix names its device, and a snapshot replays to the same JSON.
     #[track_caller]
     pub fn check(&self, flags: &str) -> Verdict {
         let live = run(&mut self.command(&format!("check --output json {flags}")));
@@ -81,6 +81,11 @@ impl Fixture {
         let code = ["pass", "fail", "unknown"].iter().position(|status| verdict.0["status"] == *status);
         assert_eq!(live.code, code.map(|code| code as i32), "{live:?}");
         assert_eq!(verdict.0["ready"], verdict.reasons().is_empty(), "{live:?}");
+        for finding in verdict.findings(true).into_iter().filter(|finding| finding["status"] == "fail") {
+            let (hint, address) =
+                (finding["hint"].as_str().unwrap(), finding["pci_address"].as_str().unwrap_or_default());
+            assert!(hint.contains(address) || finding["reason"] == "nvml_version_mismatch", "{finding}");
+        }
 
         fs::write(self.beside("snapshot"), run(&mut self.command(&format!("snapshot {flags}"))).stdout).unwrap();
         let replayed = run(&mut self.elsewhere(&format!("check --output json --from snapshot {flags}")));
