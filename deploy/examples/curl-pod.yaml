@@ -44,4 +44,5 @@ spec:
   containers:
     - name: workload
       image: busybox:1.37
+      command: [sleep, infinity]
       securityContext: *unprivileged

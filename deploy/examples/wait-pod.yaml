@@ -33,4 +33,5 @@ spec:
   containers:
     - name: workload
       image: busybox:1.37
+      command: [sleep, infinity]
       securityContext: *unprivileged
