@@ -18,10 +18,13 @@ class Release:
         self.cluster.kubectl("rollout", "status", f"daemonset/{RELEASE}", f"--timeout={PATIENCE}s")
         # In place of cluster DNS, with the one record that the clients look up.
         self.address = self.cluster.get("service", RELEASE)["spec"]["clusterIP"]
-        self._host.start(
-            f"dnsmasq --no-daemon --no-resolv --no-hosts --listen-address={ADDRESS} --local=/#/"
+        dns = self._host.start(
+            "dnsmasq --no-daemon --user=root --group= --no-resolv --no-hosts --local=/#/"
+            f" --listen-address={ADDRESS} --bind-interfaces"
             f" --host-record={RELEASE}.{NAMESPACE}.svc.cluster.local,{self.address}"
         )
+        eventually(lambda: "dnsmasq" in dns.output(), "the DNS server's first words")
+        assert "started" in dns.output(), dns.output()
 
     def uninstall(self):
         run(HELM, "uninstall", RELEASE, "--ignore-not-found", env=self.cluster.environment)
