@@ -25,8 +25,8 @@ KERNEL_ARGUMENTS = [
     "preempt=full",
     # The check fails when this machine is busy.
     "no_timer_check",
-    # They are slow to emulate, and the guest holds no secret.
-    "mitigations=off",
+    # Both are slow to emulate, and the guest holds no secret.
+    "mitigations=off cryptomgr.notests",
 ]
 
 
