@@ -3,18 +3,18 @@
 SECTIONS {
   .text.rarely_run : {
     /* The Kubernetes client, with its TLS and its kubeconfig parser. */
-    *(.text.*kube* .text.*k8s_openapi* .text.*rustls* .text.*webpki* .text.*4ring* .text.*ring..* .text.ring_core*
-      .text.*regex* .text.*aho_corasick* .text.*4pest* .text.*pest..* .text.*jsonpath* .text.*jiff* .text.*serde_value*
-      .text.*serde_saphyr* .text.*annotate_snippets* .text.*encoding_rs* .text.*tower_http* .text.*hyper_timeout*
-      .text.*futures_util* .text.*node_api*)
+    *(.text.*kube* .text.*k8s_openapi* .text.*rustls* .text.*webpki* .text._ZN4ring* .text.ring_core* .text.*regex*
+      .text.*aho_corasick* .text._ZN4pest* .text.*pest..* .text.*jsonpath* .text.*jiff* .text.*serde_value*
+      .text.*serde_saphyr* .text._ZN17annotate_snippets* .text.*encoding_rs* .text.*tower_http* .text.*hyper_timeout*
+      .text.*futures_util..stream*)
     /* Parsing YAML and JSON, and being an HTTP client. */
-    *(.text.*granit_parser* .text.*serde_core..de* .text.*serde_core2de* .text.*serde_json..de* .text.*serde_json2de*
-      .text.*6client* .text.*..client..*)
-    /* Views for people, and the sorting of long lists. */
-    *(.text.*report4page* .text.*report?table* .text.*report..table* .text.*policy6config* .text.*slice4sort*)
-    /* Other commands, and panics. */
+    *(.text.*granit_parser* .text.*policy6config5parse* .text.*serde_core..de* .text.*serde_core2de*
+      .text.*serde_json..de* .text.*serde_json2de* .text.*6client* .text.*..client..*)
+    /* Other commands, views for people, and backtraces. */
     *(.text.*nvml_wrapper* .text.*libloading* .text.*clap_complete* .text.*clap_mangen* .text.*clap_builder6output*
-      .text.*markers* .text.*snapshot* .text.*simulation* .text.*gimli* .text.*addr2line* .text.*rustc_demangle*
+      .text.*markers* .text.*snapshot* .text.*simulation* .text.*report4page* .text.*report..table* .text.*addr2line*
       .text.*backtrace_rs* .text.*miniz_oxide*)
+    /* Each sorted type brings a dozen routines, of which a short list runs one or two. */
+    *(.text.*slice4sort*)
   }
 } INSERT AFTER .text;
