@@ -11,6 +11,8 @@ spec:
     runAsUser: 65534
     seccompProfile:
       type: RuntimeDefault
+  # The stand-in workload ignores SIGTERM.
+  terminationGracePeriodSeconds: 1
   initContainers:
     - name: wait-for-gpus
       image: curlimages/curl:8.11.1

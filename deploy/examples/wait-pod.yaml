@@ -12,6 +12,8 @@ spec:
     runAsUser: 65534
     seccompProfile:
       type: RuntimeDefault
+  # The stand-in workload ignores SIGTERM.
+  terminationGracePeriodSeconds: 1
   initContainers:
     - name: wait-for-gpus
       image: localhost/gpu-readiness-exporter:0.1.0
