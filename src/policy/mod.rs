@@ -9,7 +9,9 @@ use strum::{Display, VariantArray};
 use crate::facts::{DeviceId, PciAddress};
 use crate::text;
 use crate::verdict::Check;
-pub use node::{Cluster, EXPECT_ANNOTATION, IGNORE_ANNOTATION, NodeSettings, WORKLOAD_LABEL};
+#[cfg(feature = "kubernetes")]
+pub use node::NodeSettings;
+pub use node::{Cluster, EXPECT_ANNOTATION, IGNORE_ANNOTATION, WORKLOAD_LABEL};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
