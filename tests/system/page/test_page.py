@@ -82,6 +82,18 @@ def spoil_vfs(root):
     (root / "sys/class/mdev_bus/0000:41:01.6").unlink()
 
 
+def test_the_demo_says_that_it_is_simulated_and_becomes_ready(page, tmp_path):
+    with Exporter(tmp_path / "log", "demo", "--node-name=gpu-07") as exporter:
+        page.goto(exporter.url)
+        expect(page.locator("#simulated")).to_contain_text("nothing on this page is a real GPU")
+        expect(page.locator("#findings")).to_contain_text(re.compile(r"(?<!\d)([89]|1\d) of 16 VFs enabled"))
+        # The picture in the README.
+        height = page.locator("#gpus").evaluate("gpus => gpus.getBoundingClientRect().bottom") + 12
+        clip = {"x": 0, "y": 0, "width": 1040, "height": height}
+        page.screenshot(path=REPO / "target/screenshots/status-page.png", full_page=True, clip=clip)
+        expect(page.locator("h1")).to_have_text("gpu-07 ✓ ready")
+
+
 def test_it_follows_the_host_without_a_reload_and_loads_nothing_from_elsewhere(page, root):
     requested = []
     page.on("request", lambda request: requested.append(request.url))
