@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use crate::cuda_start::installed;
+use crate::cuda_start::{CUDA_PATH, installed};
 use crate::support::*;
 
 const UUID: &str = "GPU-5f0e1d2c-3b4a-5968-7786-95a4b3c2d1";
@@ -31,6 +31,11 @@ fn crosscheck(fixture: &Fixture, nvidia_smi: &str, cuda: &str) -> Finished {
     run(command(fixture).env("FAKE_CUDA", cuda))
 }
 
+fn without_nvml(fixture: &Fixture, nvidia_smi: &str) -> Finished {
+    fs::write(fixture.beside("answer"), nvidia_smi).unwrap();
+    run(command(fixture).env("FAKE_CUDA", "").env("GPU_READINESS_NVML", "off"))
+}
+
 #[test]
 fn a_healthy_host_agrees_and_leaves_a_snapshot_that_opens() {
     let fixture = installed("");
@@ -43,9 +48,34 @@ fn a_healthy_host_agrees_and_leaves_a_snapshot_that_opens() {
 #[test]
 fn a_ready_gpu_agrees_without_nvml() {
     let fixture = installed("");
-    fs::write(fixture.beside("answer"), rows(&fixture).concat()).unwrap();
-    let finished = run(command(&fixture).env("FAKE_CUDA", "").env("GPU_READINESS_NVML", "off"));
-    assert!(finished.code == Some(0) && finished.stdout.contains("0 of 11 comparisons disagree"), "{finished:?}");
+    let healthy = rows(&fixture).concat().replace("Disabled", "[N/A]");
+    let finished = without_nvml(&fixture, &healthy);
+    assert!(finished.code == Some(0) && finished.stdout.contains("0 of 13 comparisons disagree"), "{finished:?}");
+    let finished = without_nvml(&fixture, &healthy.replace("Default", "Prohibited"));
+    assert!(finished.code == Some(1) && finished.stdout.contains("compute prohibited"), "{finished:?}");
+}
+
+#[test]
+fn a_gpu_that_is_unready_for_another_cause_still_counts_as_working() {
+    let mut fixture = installed("");
+    fixture.change(|host| host.remove(CUDA_PATH));
+    let finished = without_nvml(&fixture, &rows(&fixture).concat());
+    assert!(finished.stdout.contains("NOT READY") && !finished.stdout.contains("working GPU"), "{finished:?}");
+    let finished = without_nvml(&fixture, "No devices were found\n");
+    assert!(finished.code == Some(1) && finished.stdout.contains("check has a working GPU"), "{finished:?}");
+}
+
+#[test]
+fn an_unknown_verdict_agrees_with_nothing() {
+    let finished = crosscheck(&installed("crash"), "No devices were found\n", "");
+    assert!(finished.code == Some(2) && finished.stdout.contains("check cannot tell whether"), "{finished:?}");
+}
+
+#[test]
+fn a_crash_of_cuda_on_a_ready_host_disagrees() {
+    let fixture = installed("");
+    let finished = crosscheck(&fixture, &rows(&fixture).concat(), "crash=1");
+    assert!(finished.code == Some(1) && finished.stdout.contains("CUDA has crashed"), "{finished:?}");
 }
 
 #[test]
@@ -58,6 +88,7 @@ fn each_disagreement_is_named_and_no_uuid_is() {
         (a.clone() + &b.replace(", 16,", ", 8,"), "", format!("{B}, link width: check has 16, and nvidia-smi has 8")),
         (a.clone() + &b.replace("Disabled", "Enabled"), "", format!("{B}, MIG mode")),
         (a.clone() + &b.replace("Default", "Prohibited"), "", format!("{B}, compute prohibited")),
+        (a.clone() + &b.replace("Default", "[GPU requires reset]"), "", "nvidia-smi has [GPU requires reset]".into()),
         (a.clone() + &b.replace("d181", "d182"), "", format!("{B}, UUID")),
         (a + &b, "retain=46", format!("{B}: check has ready, and CUDA has failed")),
     ];

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::support::nvml::*;
 use crate::support::*;
 
-const CUDA_PATH: &str = "/usr/lib/x86_64-linux-gnu/libcuda.so.1";
+pub const CUDA_PATH: &str = "/usr/lib/x86_64-linux-gnu/libcuda.so.1";
 static CUDA: LazyLock<Vec<u8>> = LazyLock::new(|| compile("fake_cuda.c"));
 
 pub fn installed(nvml: &str) -> Fixture {

@@ -20,8 +20,7 @@ use crate::monitor::snapshot::{Snapshot, Summary};
 use crate::report::json;
 use crate::report::table::Table;
 use crate::sources::nvml::default_timeout;
-use crate::text::Printable;
-use crate::verdict::{self, Status};
+use crate::verdict;
 use comparison::Comparison;
 
 const NOT_RUN: &str = "nvidia-smi starts every GPU on the nvidia driver, so it is run only when there is one, and \
@@ -48,14 +47,10 @@ pub fn crosscheck(flags: &Flags) -> anyhow::Result<ExitCode> {
     };
     match &listed {
         Ok(listed) => comparison.with_nvidia_smi(&report, facts, listed),
-        Err(why) => _ = print(format!("not compared with nvidia-smi: {}\n", Printable(format!("{why:#}"))))?,
+        Err(why) => comparison.leave_out("nvidia-smi", why),
     }
     print(format!("{comparison}\nFor a bug report, attach this output and {}\n", path.display()))?;
-    Ok(exit_status(match listed {
-        _ if !comparison.disagreements.is_empty() => Status::Fail,
-        Ok(_) => Status::Pass,
-        Err(_) => Status::Unknown,
-    }))
+    Ok(exit_status(comparison.status()))
 }
 
 /// Whoever ran this under `sudo` can read it.

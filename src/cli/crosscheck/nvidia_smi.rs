@@ -13,8 +13,11 @@ const QUERY: &str =
     "--query-gpu=pci.bus_id,pci.device_id,driver_version,uuid,pcie.link.width.current,mig.mode.current,compute_mode";
 const NO_DEVICES: &str = "No devices were found";
 const MAX_OUTPUT: u64 = 1 << 20;
+/// Other words in brackets are errors, such as `[GPU requires reset]`.
+const NO_VALUE: [&str; 2] = ["[N/A]", "[Not Supported]"];
 
 pub struct Listed {
+    pub error: Option<String>,
     /// In lower case, without the vendor's.
     pub device_id: String,
     pub driver_version: String,
@@ -55,6 +58,7 @@ fn run(timeout: Duration) -> anyhow::Result<String> {
 fn parse(line: &str) -> Option<(PciAddress, Listed)> {
     let [address, ids, version, uuid, width, mig, mode] = Vec::from_iter(line.split(", "))[..] else { return None };
     let listed = Listed {
+        error: line.split(", ").find(|field| field.starts_with('[') && !NO_VALUE.contains(field)).map(Into::into),
         device_id: ids.get(2..6)?.to_lowercase(),
         driver_version: version.into(),
         uuid: uuid.into(),
