@@ -22,6 +22,8 @@ pub struct ChangeLog {
     pub history: History,
     /// The findings that have appeared in an event, and have not cleared.
     standing: Vec<Finding>,
+    /// The first answers, which every start waits for, have all come.
+    has_started: bool,
     /// The last role that each GPU had. Neither a stale scan nor an unread label changes a role.
     roles: BTreeMap<PciAddress, Role>,
     /// How many each GPU had when that was last known.
@@ -91,8 +93,10 @@ impl ChangeLog {
     }
 
     fn note_events(&mut self, now: &Verdict, time: SystemTime) {
+        self.has_started |= !now.is_stale() && !now.findings.iter().any(Finding::is_pending);
         // Notes come and go on a healthy host, and would push its outages out of the list.
-        let mut standing = Vec::from_iter(now.findings.iter().filter(|it| it.severity != Severity::Info).cloned());
+        let is_news = |it: &&Finding| it.severity != Severity::Info && (self.has_started || !it.is_pending());
+        let mut standing = Vec::from_iter(now.findings.iter().filter(is_news).cloned());
         let hidden = missing_from(&standing, &self.standing).filter(|gone| now.is_stale() || now.may_hide(gone));
         let hidden = Vec::from_iter(hidden.cloned());
         standing.extend(hidden);
@@ -138,17 +142,23 @@ mod tests {
     use std::time::{Duration, UNIX_EPOCH};
 
     use super::*;
+    use crate::host::simulation::{H100, Host};
+    use crate::in_process::testing::{Exporter, VFIO, policy};
     use crate::text::list;
     use crate::verdict::{CHECKS, Gate, Staleness, Status, Subject};
 
     const A: &str = "0000:41:00.0";
     const B: &str = "0000:81:00.0";
 
-    /// A fresh verdict in which these GPUs are unbound.
     fn unbound(gpus: &[&str]) -> Verdict {
+        having("gpu_unbound", gpus)
+    }
+
+    /// A fresh verdict in which these GPUs have a reason.
+    fn having(code: &str, gpus: &[&str]) -> Verdict {
         let stale = Verdict::stale(&Staleness::NotYet);
         let mut all = CHECKS.iter().flat_map(|&check| check.reasons.iter().map(move |&reason| (check, reason)));
-        let (check, reason) = all.find(|(_, reason)| reason.code == "gpu_unbound").unwrap();
+        let (check, reason) = all.find(|(_, reason)| reason.code == code).unwrap();
         let finding = |gpu: &&str| Finding {
             check,
             reason,
@@ -191,16 +201,51 @@ mod tests {
 
     #[test]
     fn a_fault_is_cleared_only_once_its_check_passes_or_nothing_hides_it() {
-        let mut hidden = unbound(&[A]);
-        let first = hidden.findings[0].clone();
-        let mut all = CHECKS.iter().flat_map(|&check| check.reasons.iter().map(move |&reason| (check, reason)));
-        let (check, reason) = all.find(|(_, reason)| reason.code == "gpu_not_responding").unwrap();
-        hidden.findings = vec![Finding { check, reason, ..first.clone() }];
+        let (first, hidden) = (unbound(&[A]).findings.remove(0), having("gpu_not_responding", &[A]));
         let passed = Verdict { passed: vec![(first.check, first.subject)], ..hidden.clone() };
         let cleared = format!("cleared gpu_unbound [{A}]");
         assert!(!events([unbound(&[A]), hidden.clone(), unbound(&[A])]).contains(&cleared));
         assert!(events([unbound(&[A]), hidden.clone(), passed]).contains(&cleared));
         assert!(events([unbound(&[A]), hidden, unbound(&[])]).contains(&cleared));
+    }
+
+    fn two_gpus() -> Exporter {
+        let mut host = Host::new();
+        host.gpu(A, H100, VFIO);
+        host.gpu(B, H100, VFIO);
+        host.behind(A, &["0000:40:01.0"]);
+        host.behind(B, &["0000:80:01.0"]);
+        host.hypervisor();
+        Exporter::new(host, policy(Role::VmPassthrough))
+    }
+
+    #[test]
+    fn a_gpu_that_returns_is_cleared_while_the_node_has_another_fault() {
+        let mut exporter = two_gpus();
+        exporter.host.remove("/dev/kvm");
+        let present = exporter.verdict();
+        assert!(!present.ready());
+        for reason in ["gpu_not_responding", "gpu_missing"] {
+            assert!(events([having(reason, &[A]), present.clone()]).contains(&format!("cleared {reason} [{A}]")));
+        }
+    }
+
+    #[test]
+    fn a_narrow_link_is_not_cleared_when_the_gpu_that_showed_it_leaves() {
+        let mut exporter = two_gpus();
+        exporter.host.lanes(A, 8);
+        let mut verdicts = vec![exporter.verdict(), exporter.after(1).verdict()];
+        exporter.host.unplug(B);
+        verdicts.push(exporter.after(1).verdict());
+        assert_eq!(events(verdicts), [format!("appeared link_degraded [{A}]"), format!("appeared gpu_missing [{B}]")]);
+    }
+
+    #[test]
+    fn a_wait_for_an_answer_is_an_event_only_after_the_start_and_is_never_hidden() {
+        let pending = having("nvml_pending", &[A]);
+        assert_eq!(events([pending.clone(), unbound(&[])]), [""; 0]);
+        let seen = events([unbound(&[]), pending, unbound(&[A])]);
+        assert_eq!(seen[..2], ["appeared", "cleared"].map(|change| format!("{change} nvml_pending [{A}]")));
     }
 
     #[test]

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::check::{Check, Reach};
-use super::outcome::Subject;
+use super::checks::nvml::NVML_PENDING;
+use super::outcome::{PROBE_PENDING, Subject};
 use super::reason::{ADDRESS, Effect, Problem, Reason};
 use super::status::{Gates, Severity, Status};
 use crate::config::policy::Role;
@@ -67,6 +68,11 @@ impl Finding {
     /// Whether it keeps the node from being ready.
     pub fn is_blocking(&self) -> bool {
         self.severity == Severity::Critical
+    }
+
+    /// It only says that a first answer is awaited.
+    pub fn is_pending(&self) -> bool {
+        [&PROBE_PENDING, &NVML_PENDING].contains(&self.reason)
     }
 
     /// Whether it counts for a GPU that is not its subject. For one without a role, any role's may.

@@ -161,7 +161,9 @@ impl Results {
     fn add(&mut self, check: &'static Check, subject: Subject, reach: Reach, outcome: Outcome) {
         debug_assert!(check.closes.is_superset(reach.gates), "{check} does not declare {:?}", reach.gates);
         let problem = match outcome {
-            Ok(()) if check.kind == Kind::Veto => return,
+            Ok(()) if check.kind == Kind::Veto => {
+                return self.all.push(CheckResult { check, subject, reach: Reach::NOTHING, problem: None });
+            }
             Ok(()) => None,
             Err(Unmet::Problem(problem)) => Some(problem),
             Err(Unmet::Pending) if reach.gates.is_empty() => return self.not_evaluated(check, NOT_READ_YET.into()),

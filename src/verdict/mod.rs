@@ -138,12 +138,19 @@ impl Verdict {
     pub fn may_hide(&self, earlier: &Finding) -> bool {
         let stands_before = |fault: &Finding| {
             let is_the_nodes = fault.subject == Subject::Node && earlier.subject != Subject::Node;
-            fault.is_blocking() && (fault.subject == earlier.subject || is_the_nodes || fault.check.is_precondition())
+            let covers_it = fault.subject == earlier.subject || is_the_nodes;
+            // A precondition is tested whatever else is wrong.
+            if earlier.check.is_precondition() {
+                covers_it && fault.check.is_precondition()
+            } else {
+                covers_it || fault.check.is_precondition()
+            }
         };
-        // That a verdict was stale is over with the first one that is not.
+        // A wait, for a scan or an answer, is over with the first verdict that does not have it.
         *earlier.check != checks::scan::SCAN
+            && !earlier.is_pending()
             && !self.passed.contains(&(earlier.check, earlier.subject))
-            && self.findings.iter().any(stands_before)
+            && self.findings.iter().filter(|fault| fault.is_blocking()).any(stands_before)
     }
 
     /// Why the VM that it is about cannot be judged, however long one waits.

@@ -37,6 +37,7 @@ fn test(context: &Context<'_>, gpu: &PlannedGpu<'_>) -> Outcome {
     if links.is_empty() {
         return Err(Unmet::NotEvaluated(format!("the link of {} has not been read", gpu.facts.address)));
     }
+    let mut outcome = Ok(());
     for (hop, link) in links.iter().enumerate() {
         let Some(capacity) = link.capacity.filter(|&capacity| link.width < capacity) else { continue };
         let wider_peer = context.facts.gpus().iter().find_map(|peer| {
@@ -49,14 +50,24 @@ fn test(context: &Context<'_>, gpu: &PlannedGpu<'_>) -> Outcome {
             _ if is_its_own && gpu.facts.device_id.may_have_few_lanes() => continue,
             Some(peer) => peer,
             None if link.width <= NARROW => String::new(),
-            None => continue,
+            None => {
+                if has_lost_a_peer(context, gpu.facts) {
+                    outcome = Err(Unmet::NotEvaluated("a GPU to compare with is missing".into()));
+                }
+                continue;
+            }
         };
         let which = if is_its_own { "its link".into() } else { format!("the link of its switch {}", link.below) };
         return Err(LINK_DEGRADED
             .because(format!("{which} runs at x{} of x{capacity}{comparison}", link.width))
             .into());
     }
-    Ok(())
+    outcome
+}
+
+fn has_lost_a_peer(context: &Context<'_>, gpu: &Gpu) -> bool {
+    let is_present = |address| context.facts.gpus().iter().any(|peer| peer.address == address);
+    context.facts.remembered.this_boot.gpus.iter().any(|(&address, &id)| id == gpu.device_id && !is_present(address))
 }
 
 fn links<'a>(context: &Context<'a>, gpu: &Gpu) -> &'a [Link] {

@@ -23,7 +23,7 @@ mod kernel_log;
 mod link;
 mod next_boot;
 mod nvidia_module;
-mod nvml;
+pub(super) mod nvml;
 mod nvswitch;
 mod platform;
 pub(super) mod response;
