@@ -52,7 +52,7 @@ pub fn write(f: &mut fmt::Formatter<'_>, node: &api::Status) -> fmt::Result {
     lines.extend(rows.into_iter().map(|(address, cells)| [vec![plain(address.to_string())], cells].concat()));
     writeln!(f)?;
     write_columns(f, &lines)?;
-    write_capacity(f, &node.gpus)
+    write_capacity(f, &node.gpus, lines.len() - 1)
 }
 
 fn is_for_vgpus(gpu: &Gpu) -> bool {
@@ -100,7 +100,8 @@ fn users(gpu: &Gpu) -> Option<String> {
 }
 
 /// GPUs that are alike share a line.
-fn write_capacity(f: &mut fmt::Formatter<'_>, gpus: &[Gpu]) -> fmt::Result {
+/// The table's `rows` include missing GPUs.
+fn write_capacity(f: &mut fmt::Formatter<'_>, gpus: &[Gpu], rows: usize) -> fmt::Result {
     let describe = |gpu: &Gpu| {
         let made = list(gpu.vgpus.iter().flatten().map(|Vgpus { vgpu_type, count }| format!("{count} × {vgpu_type}")));
         let room = match Room::of_gpu(gpu) {
@@ -111,7 +112,7 @@ fn write_capacity(f: &mut fmt::Formatter<'_>, gpus: &[Gpu]) -> fmt::Result {
         Some((room, gpu.pci_address))
     };
     let of_gpus = grouped(gpus.iter().filter_map(describe)).into_iter().map(|(room, addresses)| {
-        (if gpus.len() > 1 && addresses.len() == gpus.len() { "each GPU".into() } else { list(addresses) }, room)
+        (if rows > 1 && addresses.len() == rows { "each GPU".into() } else { list(addresses) }, room)
     });
     for (index, (which, room)) in of_gpus.chain(Room::of_node(gpus).map(|room| ("the node".into(), room))).enumerate() {
         let gap = if index == 0 { "\n" } else { "" };
