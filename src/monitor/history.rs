@@ -209,6 +209,14 @@ mod tests {
         assert!(events([unbound(&[A]), hidden, unbound(&[])]).contains(&cleared));
     }
 
+    #[test]
+    fn a_gpus_fault_can_hide_the_nodes() {
+        let mut broken_spec = having("cdi_spec_broken", &[A]);
+        broken_spec.findings[0].subject = Subject::Node;
+        let seen = events([broken_spec, unbound(&[A])]);
+        assert_eq!(seen, ["appeared cdi_spec_broken []".into(), format!("appeared gpu_unbound [{A}]")]);
+    }
+
     fn two_gpus() -> Exporter {
         let mut host = Host::new();
         host.gpu(A, H100, VFIO);

@@ -137,8 +137,8 @@ impl Verdict {
     /// Whether a finding of an earlier verdict, which this one lacks, may only be behind another fault.
     pub fn may_hide(&self, earlier: &Finding) -> bool {
         let stands_before = |fault: &Finding| {
-            let is_the_nodes = fault.subject == Subject::Node && earlier.subject != Subject::Node;
-            let covers_it = fault.subject == earlier.subject || is_the_nodes;
+            let covers_it =
+                fault.subject == earlier.subject || [fault.subject, earlier.subject].contains(&Subject::Node);
             // A precondition is tested whatever else is wrong.
             if earlier.check.is_precondition() {
                 covers_it && fault.check.is_precondition()
