@@ -72,6 +72,15 @@ fn an_unknown_verdict_agrees_with_nothing() {
 }
 
 #[test]
+fn cuda_that_proves_nothing_is_no_agreement() {
+    for (nvml, cuda) in [("", "retain=2"), ("fabric-state=2", "")] {
+        let fixture = installed(nvml);
+        let finished = crosscheck(&fixture, &rows(&fixture).concat(), cuda);
+        assert!(finished.code == Some(2) && finished.stdout.contains("not compared with CUDA"), "{finished:?}");
+    }
+}
+
+#[test]
 fn a_crash_of_cuda_on_a_ready_host_disagrees() {
     let fixture = installed("");
     let finished = crosscheck(&fixture, &rows(&fixture).concat(), "crash=1");

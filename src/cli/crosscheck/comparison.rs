@@ -49,11 +49,19 @@ impl Comparison {
 
     /// `without_cuda` is the verdict that a running exporter would give.
     pub fn with_cuda(&mut self, without_cuda: &Summary, facts: &Facts) {
-        let is_ready = without_cuda.status == Status::Pass.to_string();
-        let Some(answer) = facts.cuda_start.as_ref().filter(|_| is_ready) else { return };
+        let Some(answer) = &facts.cuda_start else { return };
+        if without_cuda.status != Status::Pass.to_string() {
+            if answer.gpus.values().any(|gpu| *gpu == CudaGpu::Works) {
+                self.leave_out("CUDA", "it starts, which neither confirms nor refutes that the node is not ready");
+            }
+            return;
+        }
         for (address, answer) in &answer.gpus {
-            let fails = matches!(answer, CudaGpu::Failed(_) | CudaGpu::NoLibrary);
-            self.add(address, "ready", "CUDA", if fails { "failed" } else { "ready" });
+            match answer {
+                CudaGpu::Works => self.add(address, "ready", "CUDA", "ready"),
+                CudaGpu::Failed(_) | CudaGpu::NoLibrary => self.add(address, "ready", "CUDA", "failed"),
+                CudaGpu::Busy(_) => self.leave_out("CUDA", format!("{address} is busy")),
+            }
         }
         if answer.failure().is_some() {
             self.add("the node", "ready", "CUDA", "crashed or hung");
